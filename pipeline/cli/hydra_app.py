@@ -1,0 +1,92 @@
+"""The Hydra app. It is driven here, not by `@hydra.main`, which has no subcommands and drops exit codes."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from pipeline.cli.overrides import normalise
+from pipeline.errors import Refused, did_you_mean
+from pipeline.settings import Settings, validate_settings
+from pipeline.shipped import shipped
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MissingConfigException):
+        name = str(error.missing_cfg_file)
+        if options := sorted(error.options or ()):
+            group, _, choice = name.rpartition("/")
+            return f"{group}={choice} doesn't exist.{did_you_mean(choice, options)} Choose from {', '.join(options)}."
+        return f"The config {name} was not found. Check its name, and give its folder with --config-dir."
+    if isinstance(error, RecursionError):
+        return "A config includes itself. If yours is called config.yaml and builds on Admit's, give it another name."
+    if swept := re.search(r"Ambiguous value for argument '\+*(.*)'", str(error)):
+        return f"{swept[1]} gives several values. Use `admit sweep` to try each, or brackets for a list: key=[a,b]"
+    lines = [line.strip() for cause in (error, error.__cause__) if cause for line in str(cause).splitlines()]
+    cause = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(("See http", "object_type"))))
+    return f"The settings can't be read: {cause}"
+
+
+@contextmanager
+def refusing_bad_config() -> Iterator[None]:
+    try:
+        yield
+    except Refused:
+        raise
+    except (
+        HydraException,
+        MissingConfigException,
+        OmegaConfBaseException,
+        YAMLError,
+        RecursionError,
+        ValueError,
+    ) as error:
+        raise Refused(_explain(error)) from None
+
+
+def settings_of(config: DictConfig) -> Settings:
+    with refusing_bad_config():
+        if "hydra" in config:
+            HydraConfig.instance().set_config(config)
+        job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+    if "recipe" in values:
+        raise Refused("A recipe file must start with the line `# @package _global_`, and is chosen with recipe=<name>.")
+    return validate_settings(values)
+
+
+class App:
+    def __init__(
+        self, config_dirs: Sequence[str], config_name: str, overrides: Sequence[str], *, sweeping: bool
+    ) -> None:
+        search_path = create_config_search_path(str(shipped("configs")))
+        for folder in config_dirs:
+            if not os.path.isdir(folder):
+                raise Refused(f"--config-dir {folder} is not a folder. Check the path.")
+            # Ahead of Admit's own, or a user's file of the same name would be ignored without a word.
+            search_path.prepend("command-line", f"file://{os.path.abspath(folder)}", SearchPathQuery(provider="main"))
+        GlobalHydra.instance().clear()
+        self.hydra, self.config_name = Hydra.create_main_hydra2("admit", search_path), config_name
+        groups = [name for folder in (*config_dirs, shipped("configs")) for name in next(os.walk(folder))[1]]
+        self.overrides = normalise(overrides, groups, sweeping=sweeping)
+        self.mode = RunMode.MULTIRUN if sweeping else RunMode.RUN
+
+    def compose(self) -> DictConfig:
+        with refusing_bad_config():
+            return self.hydra.compose_config(self.config_name, self.overrides, self.mode)
+
+    def print_config(self, part: str, package: str | None, resolve: bool) -> None:
+        with refusing_bad_config():
+            self.hydra.show_cfg(self.config_name, self.overrides, part, package, resolve)

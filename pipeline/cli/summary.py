@@ -1,0 +1,94 @@
+"""The summary at the end of a run. It is made from the manifest alone, so a repeated run prints the same."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pipeline.cli.terminal import counted, table
+from pipeline.meanings import MEANINGS, admitting_setting, describe_trip
+
+if TYPE_CHECKING:
+    from pipeline.runs.job import Finished
+
+_MOST_TRIPS = 3
+
+
+def shown_path(path: str) -> str:
+    return os.path.relpath(path) if path.startswith(os.getcwd().rstrip("/") + "/") else path
+
+
+def outcome_line(manifest: dict[str, Any]) -> str:
+    decisions, records = manifest["decisions"], manifest["records"]
+    if manifest["status"] == "ready":
+        return (
+            f"Ready: {decisions['admitted']:,} of {counted(records, 'record')} admitted, "
+            f"in {counted(manifest['groups'], 'group')} and {counted(manifest['batches'], 'batch')}."
+        )
+    if manifest["trips"]:
+        return f"Failure limit exceeded, so no batch was handed over. {describe_trip(manifest['trips'][0])}"
+    if not records:
+        return "Nothing was admitted: the input holds no records."
+    commonest = max(decisions, key=decisions.get)
+    return f"Nothing was admitted: {decisions[commonest]:,} of {counted(records, 'record')} got {commonest}."
+
+
+def _decisions(manifest: dict[str, Any]) -> Iterator[str]:
+    rows = []
+    for decision, count in sorted(manifest["decisions"].items(), key=lambda item: item[0] != "admitted"):
+        setting = admitting_setting(decision)
+        why = MEANINGS[decision] + (f" ({setting})" if setting else "")
+        rows.append((decision, f"{count:,}", f"{count / manifest['records']:.1%}", why))
+    yield from (
+        f"  {line}" for line in table(("decision", "records", "share", "why (and what changes that)"), rows, 120)
+    )
+
+
+def _failures(manifest: dict[str, Any]) -> Iterator[str]:
+    limit = manifest["config"]["failure_limit"]
+    limits = [f"{limit['max_rate']:.0%} of {limit['window']:,} in a row"] if limit["window"] else []
+    limits += [f"more than {limit['max_failures']:,} in all"] if limit["max_failures"] is not None else []
+    share = f" ({manifest['failures'] / manifest['counted']:.1%})" if manifest["counted"] else ""
+    rule = f"a run trips at {' or '.join(limits)}" if limits else "there is no limit"
+    yield f"Failures   {manifest['failures']:,} of {manifest['counted']:,} counted{share}; {rule}"
+    trips = manifest["trips"][manifest["status"] != "ready" :]
+    yield from (f"Withheld   {describe_trip(trip)}" for trip in trips[:_MOST_TRIPS])
+    if len(trips) > _MOST_TRIPS:
+        yield f"Withheld   {counted(len(trips) - _MOST_TRIPS, 'more run')}; see the manifest"
+    for cause in manifest["failure_causes"]:
+        what = cause["termination_reason"] + (" with no grade" if cause["decision"] == "ungraded" else "")
+        yield f"Cause      {cause['count']:,} x {what}" + (f": {cause['error']}" if cause["error"] else "")
+
+
+def _notes(manifest: dict[str, Any]) -> Iterator[str]:
+    if manifest["config"]["density_aware_training"]:
+        yield "density_aware_training=true makes train_on_truncation true."
+    yield from manifest["notes"]
+    yield from (caution["message"] for caution in manifest["cautions"])
+    if fields := (manifest["payload"] or {}).get("json_text_fields"):
+        yield f"Stored as JSON text, having no one Parquet type: {', '.join(fields)}."
+
+
+def summary(finished: "Finished", *, on_sample: bool) -> Iterator[str]:
+    manifest, folder = finished.run.manifest, shown_path(finished.run.path)
+    yield outcome_line(manifest)
+    if manifest["records"]:
+        yield ""
+        yield from _decisions(manifest)
+    yield ""
+    read = [file for file in manifest["inputs"] if file["source"] not in manifest["passed_over"]]
+    formats = ", ".join(dict.fromkeys(file["format"] for file in read))
+    passed = (
+        f"; {len(manifest['passed_over']):,} passed over, listed in the manifest" if manifest["passed_over"] else ""
+    )
+    yield "Input      " + (
+        "the built-in synthetic sample" if on_sample else f"{counted(len(read), 'file')} ({formats}){passed}"
+    )
+    yield from _failures(manifest)
+    yield f"Group key  {', '.join(manifest['group_key']) or 'none'}"
+    yield from (f"Note       {note}" for note in _notes(manifest))
+    parts = ["admitted/"] if manifest["files"]["admitted"] else []
+    already = " (already there, from the same settings and input)" if finished.repeated else ""
+    yield f"Files      {folder}: {', '.join([*parts, 'decisions/', 'manifest.json'])}{already}"
+    yield f"Next       admit report {shlex.quote(folder)}"
+    yield f'           admit sql {shlex.quote(folder)} "select decision, termination_reason, count(*) from decisions group by all"'

@@ -1,0 +1,28 @@
+"""The errors that Admit raises. Each message names a cause and a remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AdmitError(Exception):
+    """Something outside the input and settings went wrong, such as a lost worker."""
+
+    exit_code = 1
+
+
+class Refused(AdmitError, ValueError):
+    """The settings or the input can't be used as they are."""
+
+    exit_code = 2
+
+
+class FailureLimitExceeded(AdmitError):
+    """Too many rollouts failed for their batches to be trusted."""
+
+    exit_code = 3
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or nothing if none is near."""
+    nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

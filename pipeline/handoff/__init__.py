@@ -1,0 +1,1 @@
+"""Between harness, policy and trainer: what training code calls."""

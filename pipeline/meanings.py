@@ -1,0 +1,55 @@
+"""Decisions in words, and the setting that governs each."""
+
+from collections.abc import Mapping
+from typing import Any
+
+MEANINGS = {
+    "invalid": "can't be read",
+    "duplicate": "another copy is kept",
+    "pending": "its capture is not ready",
+    "unknown_reason": "no known termination reason",
+    "discarded": "stale or cancelled, so it says nothing of the policy",
+    "truncation": "cut off",
+    "timeout": "ran out of time",
+    "error": "crashed",
+    "ungraded": "finished with no grade",
+    "off_policy": "sampled by a policy too old, too new or unknown",
+    "filtered": "didn't pass the filter",
+    "withheld": "the failure limit tripped",
+    "small_group": "too few of its group are eligible",
+    "all_fail": "its whole group failed",
+    "all_pass": "its whole group passed",
+    "zero_advantage": "its group has no contrast",
+    "remainder": "in a short last batch",
+    "admitted": "trains",
+}
+
+_SETTINGS = {
+    "duplicate": "input.on_conflict",
+    "unknown_reason": "input.endings, input.default_reason",
+    "truncation": "train_on_truncation=true",
+    "timeout": "train_on_timeout=true",
+    "error": "train_on_error=true",
+    "ungraded": "train_on_error=true",
+    "off_policy": "staleness.max_lag",
+    "filtered": "where",
+    "withheld": "failure_limit",
+    "small_group": "groups.min_size",
+    "all_fail": "train_on_all_fail=true",
+    "all_pass": "train_on_all_pass=true",
+    "zero_advantage": "train_on_zero_advantage=true",
+    "remainder": "batch.drop_last=false",
+}
+
+
+def admitting_setting(decision: str) -> str | None:
+    return _SETTINGS.get(decision)
+
+
+def describe_trip(trip: Mapping[str, Any]) -> str:
+    run = "It" if trip["run_id"] is None else f"Run {trip['run_id']}"
+    span = "the last" if trip["rule"] == "max_rate" else "the first"
+    return (
+        f"{run} tripped failure_limit.{trip['rule']} at {trip['trajectory_id']} ({trip['source']}:{trip['row']}), "
+        f"where {trip['failures']:,} of {span} {trip['among']:,} counted records had failed."
+    )

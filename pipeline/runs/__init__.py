@@ -1,0 +1,1 @@
+"""The run folder, and the job that writes it."""

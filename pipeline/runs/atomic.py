@@ -1,0 +1,102 @@
+"""The file-system steps that keep a folder whole: a lock, a swap and a flush."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+
+
+def _lock(work: Path, on_wait: Callable[[], None]) -> int:
+    while True:
+        work.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            descriptor = os.open(work / "lock", os.O_CREAT | os.O_RDWR, 0o666)
+            try:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    on_wait()
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # The last holder removes the file, and a lock on a removed file keeps nobody out.
+                if os.path.samestat(os.fstat(descriptor), os.stat(work / "lock")):
+                    return os.dup(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@contextmanager
+def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """An empty hidden folder beside `target`, held by one job at a time. What a killed job left there is cleared."""
+    work = target.with_name(f".{target.name}.admit")
+
+    def clear() -> None:
+        if (work / "old").exists() and not target.exists():
+            (work / "old").rename(target)
+        for leftover in work.iterdir():
+            if leftover.is_dir():
+                shutil.rmtree(leftover, ignore_errors=True)
+
+    descriptor = _lock(work, on_wait)
+    try:
+        clear()
+        yield work
+    finally:
+        with suppress(OSError):
+            clear()
+            (work / "lock").unlink()
+            work.rmdir()
+        os.close(descriptor)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, if the system can."""
+    system, names = ctypes.CDLL(None, use_errno=True), (bytes(one), bytes(other))
+    if hasattr(system, "renameat2"):
+        failed = system.renameat2(_AT_FDCWD, names[0], _AT_FDCWD, names[1], _RENAME_EXCHANGE)
+    elif hasattr(system, "renamex_np"):
+        failed = system.renamex_np(*names, _RENAME_SWAP)
+    else:
+        return False
+    if failed and (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise OSError(code, os.strerror(code), str(other))
+    return not failed
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def put_in_place(built: Path, target: Path) -> None:
+    """Make a folder built in `target`'s workspace the target, in one step where the file system allows."""
+    if not (target.exists() and any(target.iterdir())):
+        built.rename(target)
+        return
+    # The old run is about to go, so the new one has to outlast a power cut.
+    for path in (*built.rglob("*"), built):
+        flush(path)
+    if not _exchange(built, target):
+        target.rename(built.with_name("old"))
+        built.rename(target)
+    flush(target.parent)
+
+
+@contextmanager
+def written_aside(target: Path) -> Iterator[Path]:
+    """A path to write to, which replaces the file `target` if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    aside = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield aside
+        aside.replace(target)
+    finally:
+        aside.unlink(missing_ok=True)

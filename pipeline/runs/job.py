@@ -1,0 +1,122 @@
+"""The batch job: read the deciding fields, decide, copy the admitted payload, and put the run folder in place."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from posixpath import basename
+
+import xxhash
+
+from pipeline import storage
+from pipeline.engine import Engine, LocalEngine, Progress
+from pipeline.errors import Refused
+from pipeline.runs.destination import Destination, destination, refuse_if_it_holds
+from pipeline.runs.manifest import RunFolder, normal_path
+from pipeline.runs.rollouts import Rollouts
+from pipeline.settings import Settings
+from pipeline.shipped import shipped
+from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
+
+
+@dataclass(frozen=True)
+class Finished:
+    run: RunFolder
+    # The folder held this very run already.
+    repeated: bool
+
+
+def _digest(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
+
+
+def run_key(settings: Settings, rollouts: Rollouts) -> str:
+    """Equal for two jobs exactly when their settings and inputs are."""
+    names = [file.path if settings.input.path_fields else file.source for file in rollouts.files]
+    return _digest(settings.result_settings(), names, rollouts.fingerprints)
+
+
+def with_paths(settings: Settings) -> Settings:
+    """Settings with an input and an output. The sample stands in only when neither was given."""
+    paths, folder = settings.input.path, settings.output.dir
+    if paths is None and folder is not None:
+        raise Refused("input.path is not set. Give the rollouts' file, folder or pattern, as in input.path=rollouts/")
+    if paths is None:
+        changed = settings.result_settings()
+        paths, folder = (
+            (str(shipped("sample") / "rollouts.jsonl"),),
+            "runs/sample" + (f"-{_digest(changed)[:8]}" if changed else ""),
+        )
+    paths = tuple(map(storage.absolute, paths))
+    if folder is None:
+        name = "".join(letter for letter in basename(paths[0]).partition(".")[0] if letter.isalnum() or letter in "-_")
+        folder = f"runs/{name or 'run'}-{_digest(settings.result_settings(), paths)[:8]}"
+    return settings.model_copy(
+        update={
+            "input": settings.input.model_copy(update={"path": paths}),
+            "output": settings.output.model_copy(update={"dir": folder}),
+        }
+    )
+
+
+def find_input(settings: Settings) -> Discovery:
+    found = discover(settings.input.path or (), settings.input.format)
+    if settings.output.dir and storage.exists(normal_path(settings.output.dir)):
+        refuse_if_it_holds(settings.output.dir, (*(settings.input.path or ()), *(file.path for file in found.files)))
+    return found
+
+
+@contextmanager
+def engine_for(settings: Settings) -> Iterator[Engine]:
+    if settings.engine == "ray":
+        from pipeline.runs.ray_engine import RayEngine
+
+        engine: Engine = RayEngine(settings.ray.address, settings.workers)
+    else:
+        engine = LocalEngine(settings.workers)
+    with closing(engine):
+        yield engine
+
+
+def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination) -> RunFolder | None:
+    """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
+    if (run := place.existing()) is None:
+        return None
+    same = run.manifest["key"] == run_key(settings, rollouts)
+    if same and run.is_whole():
+        return run
+    place.refuse_unless_replaceable(run)
+    if not (same or settings.output.overwrite):
+        same_input = [file["fingerprint"] for file in run.manifest["inputs"]] == rollouts.fingerprints
+        raise Refused(
+            f"output.dir={settings.output.dir} holds a run with other {'settings' if same_input else 'input'}. "
+            "Use another folder, or set output.overwrite=true to replace it."
+        )
+    return None
+
+
+def run_into(place: Destination, settings: Settings, rollouts: Rollouts) -> Finished:
+    if run := _finished_before(settings, rollouts, place):
+        return Finished(run, repeated=True)
+    try:
+        records = rollouts.records
+        from pipeline.runs.writing import write_run  # Late, like all that needs Polars: reading starts first.
+
+        manifest = write_run(records, settings, rollouts, place, run_key(settings, rollouts))
+    except Exception:
+        # Whatever went wrong, an input that moved is the likelier cause.
+        refuse_if_changed(rollouts.files)
+        raise
+    refuse_if_changed(rollouts.files)
+    place.commit(manifest)
+    return Finished(RunFolder(place.path, manifest), repeated=False)
+
+
+def run_job(settings: Settings, progress: Progress = lambda doing, done: None) -> Finished:
+    settings = with_paths(settings)
+    found = find_input(settings)
+    with (
+        destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as place,
+        engine_for(settings) as engine,
+    ):
+        return run_into(place, settings, Rollouts(found, [settings], engine, place.scratch, progress))

@@ -1,0 +1,90 @@
+"""`manifest.json`, and opening a run folder by it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline import storage
+from pipeline.errors import Refused
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+_KEYS = ("status", "key", "config", "inputs", "records", "decisions", "failures", "batches", "files")
+
+Manifest = dict[str, Any]
+
+
+def encode(manifest: Manifest) -> bytes:
+    return json.dumps(manifest, indent=2).encode() + b"\n"
+
+
+def normal_path(path: str | os.PathLike[str]) -> str:
+    given = storage.absolute(os.fspath(path))
+    return given if storage.is_remote(given) else os.path.realpath(given)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """A finished run. Its files' names hold its key, so those of a run that replaced it are never read as its own."""
+
+    path: str
+    manifest: Manifest
+
+    def _damaged(self, fault: str) -> Refused:
+        return Refused(
+            f"The run folder {self.path} is damaged, or was replaced while it was open: {fault}. "
+            "Open it again, or repeat the command that made it."
+        )
+
+    def files(self, part: str) -> list[str]:
+        """The paths of `decisions` or `admitted`, in order, once they are known to be whole."""
+        paths = []
+        for file in self.manifest["files"][part]:
+            paths.append(path := f"{self.path}/{part}/{file['name']}")
+            try:
+                size = storage.stat(path).size
+            except (FileNotFoundError, NotADirectoryError):
+                raise self._damaged(f"{part}/{file['name']} is missing") from None
+            if size != file["bytes"]:
+                raise self._damaged(f"{part}/{file['name']} has {size:,} bytes, not {file['bytes']:,}")
+        return paths
+
+    def is_whole(self) -> bool:
+        try:
+            return bool([self.files(part) for part in self.manifest["files"]])
+        except Refused:
+            return False
+
+    @contextmanager
+    def reading(self, *errors: type[BaseException]) -> Iterator[None]:
+        """Report these errors, and a file that is gone, as damage to this folder."""
+        try:
+            yield
+        except Refused:
+            raise
+        except (FileNotFoundError, *errors) as error:
+            raise self._damaged(str(error).splitlines()[0]) from None
+
+
+def open_folder(path: str | os.PathLike[str]) -> RunFolder:
+    folder = normal_path(path)
+    try:
+        manifest = json.loads(storage.read(f"{folder}/{MANIFEST}"))
+    except (FileNotFoundError, NotADirectoryError):
+        is_sweep = storage.exists(f"{folder}/0/{MANIFEST}")
+        remedy = f"It is a sweep: name one job, as in {path}/0." if is_sweep else "Give the output.dir of `admit run`."
+        raise Refused(f"{path} is not a run folder: it has no {MANIFEST}. {remedy}") from None
+    except ValueError:
+        manifest = None
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise Refused(
+            f"{path} has format {version}, from a newer Admit; this one reads {FORMAT_VERSION}. Upgrade Admit."
+        )
+    if version != FORMAT_VERSION or not all(key in manifest for key in _KEYS):
+        raise Refused(f"{path}/{MANIFEST} is damaged or is not Admit's. Make the run again, into a new folder.")
+    return RunFolder(folder, manifest)

@@ -1,0 +1,1 @@
+"""The second pass: copying admitted records into `admitted/`."""

@@ -1,0 +1,59 @@
+"""Admitted table rows as spooled JSON lines, which are then copied like any others."""
+
+from itertools import accumulate
+
+import polars as pl
+
+from pipeline import storage
+from pipeline.engine import Engine
+from pipeline.runs.payload.row_groups import POSITION, RowGroup, admitted_rows
+from pipeline.runs.payload.shards import BLOB
+from pipeline.runs.payload.table_schema import as_json
+from pipeline.runs.payload.tables import by_input, locate
+from pipeline.sources.pieces import LENGTH, OFFSET
+from pipeline.vocabulary import make_room
+
+
+def _is_plain(column: pl.Series) -> bool:
+    """Whether Polars writes every value exactly. It would write NaN as null, and can't write bytes."""
+    if column.dtype == pl.Struct:
+        return all(map(_is_plain, column.struct.unnest()))
+    if column.dtype in (pl.List, pl.Array):
+        return _is_plain(column.explode())
+    if column.dtype.is_float():
+        return bool(column.is_finite().all())
+    return column.dtype.is_integer() or column.dtype in (pl.String, pl.Boolean, pl.Null, pl.Categorical, pl.Enum)
+
+
+def json_lines(table: pl.DataFrame) -> bytes:
+    if all(map(_is_plain, table)):
+        return table.write_ndjson().encode()
+    return "".join(f"{as_json(record)}\n" for record in table.iter_rows(named=True)).encode()
+
+
+def _spool(task: tuple[list[RowGroup], pl.DataFrame, int, str]) -> pl.DataFrame:
+    groups, wanted, blob, path = task
+    lengths: list[int] = []
+    with storage.open_write(path) as spool:
+        for rows, _ in admitted_rows(groups, wanted):
+            lines = json_lines(rows.rename(dict(zip(rows.columns, make_room(rows.columns), strict=True))))
+            lengths += map(len, lines.splitlines(keepends=True))
+            spool.write(lines)
+    offsets = pl.Series(OFFSET, accumulate(lengths[:-1], initial=0), pl.Int64)
+    return wanted.select(POSITION, pl.lit(blob, pl.UInt32).alias(BLOB), offsets, pl.Series(LENGTH, lengths, pl.UInt32))
+
+
+def respool(
+    plan: pl.DataFrame, blobs: dict[int, str], tables: dict[int, str], engine: Engine, scratch: str
+) -> pl.DataFrame:
+    """The plan, with rows of `tables` pointing at new spools. Adds those to `blobs`."""
+    positions = plan[BLOB].is_in(list(tables)).arg_true()
+    located, groups, _ = locate(plan[positions], tables, engine)
+    shares = enumerate(by_input(located, groups), max(blobs) + 1)
+    tasks = [(*share, blob, f"{scratch}/json-{blob}") for blob, share in shares]
+    blobs.update((blob, path) for _, _, blob, path in tasks)
+    moved = pl.concat(engine.map(_spool, tasks)).sort(POSITION).drop(POSITION)
+    unset = {column.name: column.clear(plan.height) for column in moved}
+    return plan.with_columns(
+        plan.get_column(c.name, default=unset[c.name]).clone().scatter(positions, c) for c in moved
+    )

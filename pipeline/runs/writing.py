@@ -1,0 +1,94 @@
+"""Deciding a job's records and writing the run folder's content."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+
+from pipeline import __version__, storage
+from pipeline.policy import Policy
+from pipeline.runs.destination import Destination
+from pipeline.runs.manifest import FORMAT_VERSION, Manifest
+from pipeline.runs.payload.plan import write_admitted
+from pipeline.runs.payload.shards import Parts
+from pipeline.runs.rollouts import Rollouts
+from pipeline.settings import Settings
+from pipeline.stages.cautions import cautions
+from pipeline.stages.decide import Outcome, decide, decisions_table
+from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, leading_causes
+from pipeline.stages.groups import group_key
+from pipeline.vocabulary import DECISIONS
+
+_ROWS_A_FILE = 1 << 19
+
+
+def write_decisions(table: pl.DataFrame, path: str) -> dict[str, Any]:
+    with storage.open_write(path) as file:
+        table.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
+    return {"name": path.rpartition("/")[2], "records": table.height, "bytes": storage.stat(path).size}
+
+
+def count_decisions(counts: Counter[str]) -> dict[str, int]:
+    return {decision: counts[decision] for decision in DECISIONS if counts[decision]}
+
+
+def _results(outcome: Outcome, policy: Policy) -> Manifest:
+    records = outcome.records
+    counted, failures = records.select(COUNTED.sum().alias("counted"), IS_FAILURE.sum()).row(0)
+    last_group, last_batch = outcome.groups.select(pl.col("group_index", "batch_id").max().fill_null(-1)).row(0)
+    return {
+        "status": outcome.status,
+        "records": records.height,
+        "decisions": count_decisions(Counter(dict(records["decision"].value_counts().iter_rows()))),
+        "counted": counted,
+        "failures": failures,
+        "trips": outcome.trips,
+        "failure_causes": leading_causes(records) if outcome.trips else [],
+        "group_key": list(group_key(records, policy)) if records.height else [],
+        "groups": last_group + 1,
+        "batches": last_batch + 1,
+        "cautions": cautions(outcome, policy),
+    }
+
+
+def _inputs(rollouts: Rollouts) -> Manifest:
+    files = zip(rollouts.files, rollouts.fingerprints, rollouts.reports, strict=True)
+    return {
+        "notes": list(dict.fromkeys(note for report in rollouts.reports for note in report.notes)),
+        "inputs": [
+            {"source": file.source, "path": file.path, "bytes": file.size, "fingerprint": fingerprint}
+            | {"format": report.format, "records": report.records}
+            for file, fingerprint, report in files
+        ],
+        "passed_over": rollouts.passed_over,
+    }
+
+
+def new_manifest(key: str, config: dict[str, Any]) -> Manifest:
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return {
+        "format_version": FORMAT_VERSION,
+        "admit_version": __version__,
+        "created": created,
+        "key": key,
+        "config": config,
+    }
+
+
+def write_run(records: pl.DataFrame, settings: Settings, rollouts: Rollouts, place: Destination, key: str) -> Manifest:
+    rollouts.progress("Deciding", 0)
+    outcome = decide(records, settings)
+    tag = key[:8] + place.tag
+    parts = Parts(place.folder_for("decisions"), tag)
+    decisions = []
+    for number, start in enumerate(range(0, records.height or 1, _ROWS_A_FILE)):
+        rollouts.progress("Writing decisions", start / (records.height or 1))
+        table = decisions_table(outcome.records.slice(start, _ROWS_A_FILE), settings)
+        decisions.append(write_decisions(table, parts.path(number, "parquet")))
+    manifest = new_manifest(key, settings.model_dump(mode="json")) | _results(outcome, settings)
+    admitted, payload = [], None
+    if settings.output.payload and outcome.status == "ready":
+        parts = Parts(place.folder_for("admitted"), tag)
+        admitted, payload = write_admitted(outcome.records, rollouts, parts, settings.output.format)
+    return manifest | {"payload": payload, "files": {"decisions": decisions, "admitted": admitted}} | _inputs(rollouts)

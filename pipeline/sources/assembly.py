@@ -1,0 +1,68 @@
+"""The reading tasks' results, put together: raw tables with `source` and `row`, and a report on each file."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from pipeline.errors import Refused
+from pipeline.sources import raw
+from pipeline.sources.files import InputFile
+from pipeline.sources.pieces import LENGTH, Piece, Report
+from pipeline.vocabulary import ORDER, kept_name
+
+
+def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
+    if found := re.search(pattern, file.source) or re.search(pattern, file.path):
+        return found.groupdict()
+    raise Refused(
+        f"input.path_fields={pattern} doesn't match {file.source}. Mend the pattern, or leave that file out of input.path."
+    )
+
+
+class Assembly:
+    def __init__(self, files: Sequence[InputFile], path_fields: str | None, order_by: str | None) -> None:
+        self.files, self.path_fields, self.order_by = files, path_fields, order_by
+        self.reports: dict[int, Report] = {}
+        # A source's code in this type is its file's number.
+        self._sources = pl.Series([file.source for file in files], dtype=pl.Enum([file.source for file in files]))
+
+    def _note(self, report: Report) -> int:
+        """Add a span's report to its file's. Returns the number of lines before the span."""
+        whole = self.reports.setdefault(report.file, report)
+        if whole is report:
+            return 0
+        whole.records += report.records
+        whole.block_hashes += report.block_hashes
+        whole.lines += report.lines
+        return whole.lines - report.lines
+
+    def _table(self, piece: Piece) -> pl.DataFrame | None:
+        filled = [(report.file, report.records, self._note(report)) for report in piece.reports]
+        if not (filled := [span for span in filled if span[1]]):
+            return None
+        numbers, counts, lines_before = zip(*filled, strict=True)
+        table = piece.columns if isinstance(piece.columns, pl.DataFrame) else raw.from_values(piece.columns)
+        span = pl.lit(pl.Series(counts).cum_sum()).search_sorted(pl.int_range(pl.len()), side="right")
+
+        def per_span(values: pl.Series) -> pl.Expr:
+            return pl.lit(values).first() if len(values) == 1 else pl.lit(values).gather(span)
+
+        columns = {
+            "source": per_span(self._sources.gather(numbers)),
+            "row": (pl.col("row") + per_span(pl.Series(lines_before))).cast(pl.UInt32),
+        }
+        if LENGTH in table:
+            columns[LENGTH] = pl.col(LENGTH).cast(pl.UInt32)
+        if self.path_fields is not None:
+            found = [_path_values(self.path_fields, self.files[number]) for number in numbers]
+            for name in found[0]:
+                columns[kept_name(name)] = per_span(pl.Series([values[name] for values in found], dtype=pl.String))
+                if name == self.order_by:
+                    columns[ORDER] = columns[kept_name(name)]
+        return table.with_columns(**columns)
+
+    def tables(self, results: Iterable[list[Piece]]) -> Iterator[pl.DataFrame]:
+        yield pl.DataFrame({"source": self._sources.clear(), "row": pl.Series(dtype=pl.UInt32)})
+        for pieces in results:
+            yield from (table for table in map(self._table, pieces) if table is not None)

@@ -1,0 +1,78 @@
+"""The types of a CSV file's columns. A column is numeric only if every value in it keeps its meaning."""
+
+import polars as pl
+
+from pipeline.errors import Refused
+from pipeline.sources.csv_header import Header
+from pipeline.sources.request import Request
+from pipeline.vocabulary import COUNT_FIELDS, SCALAR_FIELDS
+
+# No leading zeros and no more digits than the type holds: 007 and long ids stay text.
+_FORMS = {
+    "integer": r"^-?(0|[1-9][0-9]{0,17})$",
+    "decimal": r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,20})?([eE][-+][0-9]{1,2})?|(?i:nan|-?inf|-?infinity))$",
+    "boolean": r"^(?i:true|false)$",
+}
+_DECIMAL_COMMA = r"^([-+]?[0-9]+),([0-9]+([eE][-+]?[0-9]+)?)$"
+_GROUPED = r"^-?[1-9][0-9]{0,2}([.,][0-9]{3})+$"
+
+
+class ColumnTypes:
+    def __init__(self, source: str, header: Header, request: Request) -> None:
+        self.source, self.delimiter = source, header.delimiter
+        self.unnamed = {f"column_{index}" for index, name in enumerate(header.names, 1) if not name}
+        self.field_of = {path: name for name in SCALAR_FIELDS for path in request.paths.get(name, ())}
+        self.forms: dict[str, set[str]] = {}
+        self.filled: set[str] = set()
+
+    def _number(self, name: str) -> pl.Expr:
+        text = pl.col(name).str.strip_chars()
+        if self.delimiter != ",":
+            return text.str.replace(_DECIMAL_COMMA, "$1.$2")
+        if self.field_of.get(name) in COUNT_FIELDS:
+            return pl.when(text.str.contains(_GROUPED)).then(text.str.replace_all(",", "")).otherwise(text)
+        return text
+
+    def _is_numeric_field(self, name: str) -> bool:
+        return self.field_of.get(name) in ("reward", *COUNT_FIELDS)
+
+    def _refuse_ambiguous(self, column: pl.Series) -> None:
+        """1.000 tokens in a file with decimal commas, or a reward of 1,000 where commas may group thousands."""
+        counts = self.field_of.get(column.name) in COUNT_FIELDS
+        if self.delimiter == "," or not (counts or self.delimiter != ";"):
+            return
+        grouped = column.filter(column.str.contains(_GROUPED) & (column.str.contains(",") | counts))
+        settled = (column.str.contains(_DECIMAL_COMMA) & ~column.str.contains(_GROUPED)).any()
+        if len(grouped) and not settled:
+            raise Refused(
+                f"{self.source}: {column.name} has the value {grouped[0]}, which may be a decimal or have a thousands "
+                "separator. Save the file without thousands separators, and not with exactly three decimals."
+            )
+
+    def observe(self, text: pl.DataFrame) -> None:
+        for column in text:
+            name = column.name
+            is_word = name in self.field_of and not self._is_numeric_field(name)
+            forms = self.forms.setdefault(name, set() if is_word else set(_FORMS))
+            if column.null_count() < len(column):
+                self.filled.add(name)
+            if self._is_numeric_field(name):
+                self._refuse_ambiguous(column)
+            if forms:
+                number = text.select(self._number(name).unique()).to_series()
+                forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
+
+    def _typed(self, name: str) -> pl.Expr:
+        forms, number = self.forms[name], self._number(name)
+        if name not in self.filled:
+            return pl.lit(None)
+        if "integer" in forms and self.field_of.get(name) != "reward":
+            return number.cast(pl.Int64)
+        if "decimal" in forms:
+            return number.cast(pl.Float64)
+        if "boolean" in forms:
+            return number.str.to_lowercase() == "true"
+        return number if self._is_numeric_field(name) else pl.col(name)
+
+    def apply(self, text: pl.DataFrame) -> pl.DataFrame:
+        return text.with_columns(**{name: self._typed(name) for name in text.columns}).drop(self.unnamed - self.filled)

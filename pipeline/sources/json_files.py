@@ -1,0 +1,172 @@
+"""One task's share of the JSON input, as raw columns. Runs in worker processes, so it leaves Polars out."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import accumulate, chain, repeat
+from typing import IO, Any
+
+from pipeline import storage
+from pipeline.sources import importers
+from pipeline.sources.files import InputFile, Span, hash_blocks
+from pipeline.sources.json_lines import Record, scan_lines
+from pipeline.sources.json_text import (
+    CHUNK,
+    Layout,
+    Unreadable,
+    as_record,
+    documents,
+    encode,
+    layout_of,
+    line_chunks,
+    values,
+)
+from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task
+from pipeline.sources.request import Request, extract
+from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
+
+_LINE_BREAK = re.compile(r"[\r\n]\s*")
+_SIGNS_OF_A_RECORD = {"trajectory_id", "termination_reason", "reward", "task_id", "group_id"}
+
+# A record's number, its fields, its text as one line, and the ending that its importer gives it.
+Parsed = tuple[int, Record, bytes, str | None]
+
+
+class Collector:
+    """Gathers raw columns. Records that can't be copied from their own file later go to a spool of JSON lines."""
+
+    def __init__(self, request: Request, spool: str | None, files: ExitStack) -> None:
+        self.request, self.spool_path, self._files = request, spool, files
+        self.columns: dict[str, list[Any]] = {}
+        self.height = self._spooled = 0
+        self._spool: IO[bytes] | None = None
+
+    def spool(self, text: bytes) -> int:
+        if self.spool_path is not None:
+            self._spool = self._spool or self._files.enter_context(storage.open_write(self.spool_path))
+            self._spool.write(text)
+        self._spooled += len(text)
+        return self._spooled - len(text)
+
+    def add(self, records: list[Any], given: dict[str, Iterable[Any]]) -> None:
+        if Unreadable in set(map(type, records)):
+            given["detail"] = [record.detail if isinstance(record, Unreadable) else None for record in records]
+            records = [{} if isinstance(record, Unreadable) else record for record in records]
+        keys = set().union(*records)
+        if not (keys.isdisjoint(ADDED_COLUMNS) and all(records)):
+            given[REWRITE] = [not (record and record.keys().isdisjoint(ADDED_COLUMNS)) for record in records]
+        for name, column in (extract(records, self.request, keys) | given).items():
+            self.padded(name).extend(column)
+        self.height += len(records)
+
+    def padded(self, name: str) -> list[Any]:
+        column = self.columns.setdefault(name, [])
+        column.extend(repeat(None, self.height - len(column)))
+        return column
+
+    def add_lines(self, span: Span, stream: io.BufferedIOBase) -> int:
+        """Returns the number of lines, blank ones too."""
+        file, count = span.file, 0
+        for offset, chunk in line_chunks(file, stream, span.start, None if file.compressed else span.end):
+            lines = scan_lines(chunk, self.request)
+            base = self.spool(chunk) if file.compressed else offset
+            rows, offsets = map((count + 1).__add__, lines.numbers), map(base.__add__, lines.starts)
+            self.add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
+            count += lines.count
+        return count
+
+    def add_parsed(self, parsed: Iterable[Parsed]) -> None:
+        for chunk in _chunks(parsed):
+            rows, records, texts, endings = zip(*chunk, strict=True)
+            lengths = list(map(len, texts))
+            offsets = accumulate(lengths[:-1], initial=self.spool(b"".join(texts)))
+            given: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
+            self.add(list(records), given | ({SOURCE_ENDING: endings} if any(endings) else {}))
+
+
+def _chunks(parsed: Iterable[Parsed]) -> Iterator[Sequence[Parsed]]:
+    chunk, size = [], 0
+    for item in parsed:
+        chunk.append(item)
+        size += len(item[2]) + 1024
+        if size >= 4 * CHUNK:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> tuple[Layout, Any, Iterator[Any]]:
+    """A file's layout, its importer if it needs one, and its values."""
+    if importer := importers.for_name(file, request.format):
+        return "objects", importer, iter(())
+    layout = layout_of(file, stream.read(CHUNK))
+    found, head = values(file, stream, layout), []
+    for value in found:
+        head.append(value)
+        if isinstance(value[1], dict) or len(head) == 100:
+            break
+    first = head[-1][1] if head and isinstance(head[-1][1], dict) else {}
+    return layout, importers.recognise(file, first, request.format), chain(head, found)
+
+
+def is_plain_lines(file: InputFile, request: Request) -> bool:
+    """Whether several tasks can each read a part of this file."""
+    if file.kind != "json" or file.compressed:
+        return False
+    with file.open() as stream:
+        if importers.for_name(file, request.format) or layout_of(file, stream.read(CHUNK)) != "lines":
+            return False
+        stream.seek(0)
+        return _recognise(file, stream, request)[1] is None
+
+
+def _is_side_file(file: InputFile, found: Iterator[Any], request: Request) -> bool:
+    """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
+    if file.named or ".json." not in f"{file.path.lower()}.":
+        return False
+    first = next(found, (0, None))[1]
+    return isinstance(first, dict) and _SIGNS_OF_A_RECORD.isdisjoint(extract([first], request)) and not any(found)
+
+
+def _read(span: Span, collector: Collector, report: Report) -> None:
+    file, request = span.file, collector.request
+    with file.open() as stream:
+        if span.start or span.end < file.size:
+            report.lines = collector.add_lines(span, stream)
+            return
+        layout, importer, found = _recognise(file, stream, request)
+        if importer is not None:
+            report.format, report.blob = importer.NAME, collector.spool_path
+            context = importers.Context(file, found, request)
+            collector.add_parsed(
+                (row, record, encode(record) + b"\n" if collector.spool_path else b"", ending)
+                for row, record, ending in importer.read(context)
+            )
+            report.notes, report.passed_over = context.notes, context.passed_over
+        elif layout != "array" and _is_side_file(file, found, request):
+            report.passed_over = "not a rollout: one object, with no id, reason or reward"
+        elif layout == "lines":
+            report.blob = collector.spool_path if file.compressed else file.path
+            collector.add_lines(span, stream)
+        else:
+            report.format, report.blob = "json", collector.spool_path
+            collector.add_parsed(
+                (row, as_record(value), _LINE_BREAK.sub("", text).encode() + b"\n", None)
+                if "\n" in text or "\r" in text
+                else (row, as_record(value), text.encode() + b"\n", None)
+                for row, (value, text) in enumerate(documents(file, stream, layout), 1)
+            )
+
+
+def scan_json(task: Task) -> Piece:
+    reports = []
+    with ExitStack() as files:
+        collector = Collector(task.request, task.spool if task.payload else None, files)
+        for span in task.spans:
+            before, report = collector.height, Report(span.number, "jsonl", span.file.path)
+            _read(span, collector, report)
+            report.records, report.block_hashes = collector.height - before, hash_blocks(span)
+            reports.append(report)
+    return Piece(reports, {name: collector.padded(name) for name in collector.columns})

@@ -1,0 +1,156 @@
+"""JSON as people save it: one value a line, an array, or indented objects."""
+
+import io
+import json
+import re
+from codecs import BOM_UTF8, getincrementaldecoder
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from pipeline.errors import Refused
+from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
+
+Layout = Literal["lines", "array", "objects"]
+CHUNK = 1 << 18
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+class Unreadable(NamedTuple):
+    detail: str
+
+
+def parse(text: bytes | memoryview) -> Any:
+    """JSON, and what Python writes beside it: NaN, Infinity and half a surrogate pair."""
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return json.loads(str(text, "utf-8"))
+
+
+def encode(value: Any) -> bytes:
+    """One line of JSON that `parse` reads back as the same value."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def as_record(value: Any) -> dict[str, Any] | Unreadable:
+    if isinstance(value, dict):
+        return value
+    return Unreadable(f"it is JSON but not an object: {json.dumps(value)[:40]}")
+
+
+def read_record(line: bytes | memoryview) -> dict[str, Any] | Unreadable:
+    try:
+        return as_record(parse(line))
+    except UnicodeDecodeError:
+        return Unreadable("it is not UTF-8 text; save the file as UTF-8")
+    except RecursionError:
+        return Unreadable("it is nested too deeply; Admit's limit is 500 levels")
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated") or error.pos >= len(error.doc.rstrip()):
+            return Unreadable("it is cut off: its JSON doesn't end")
+        return Unreadable(f"it is not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}")
+    except ValueError:
+        return Unreadable("it holds a number with thousands of digits")
+
+
+def layout_of(file: InputFile, head: bytes) -> Layout:
+    first, _, rest = head.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
+    first = first.rstrip()
+    if first.startswith(b"["):
+        # In JSON Lines, a first line that starts with a bracket is only a bad line.
+        more_lines = rest.lstrip().startswith(b"{") and not first.endswith((b"[", b",", b"}"))
+        opens_records = re.match(rb"\[\s*[{\]]", first + rest) or suffixes(file.path)[0] == "json"
+        return "array" if opens_records and not more_lines else "lines"
+    goes_on = re.match(rb'\s*["}]|[ \t]+\{', rest) and not first.endswith(b"}")
+    return "objects" if first.startswith(b"{") and goes_on else "lines"
+
+
+def line_chunks(file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines, with their offsets: every line that starts in `start:end`."""
+    stream.seek(max(start - 1, 0))
+    position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1)) if start else 0
+    while end is None or position < end:
+        chunk = stream.read(CHUNK if end is None else min(CHUNK, end - position))
+        if not chunk:
+            return
+        if not chunk.endswith(b"\n"):
+            rest = stream.readline(MAX_RECORD_BYTES + 1)
+            begins = chunk.rfind(b"\n") + 1
+            if len(chunk) - begins + len(rest) > MAX_RECORD_BYTES:
+                raise file.too_large(f"at byte {position + begins:,}")
+            chunk += rest
+        yield position, chunk
+        position += len(chunk)
+
+
+def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Iterator[tuple[Any, str]]:
+    """Each value of an array, or each object in turn, with its text. Holds about one value at a time."""
+    stream.seek(0)
+    to_text, decode = getincrementaldecoder("utf-8-sig")().decode, json.JSONDecoder().raw_decode
+    text, at, count = "", 0, 0
+
+    def refill() -> bool:
+        nonlocal text, at
+        if len(text) - at > MAX_RECORD_BYTES * (1 if layout == "array" else 4):
+            raise file.too_large(f"after record {count:,}")
+        # An object is often a whole result file, and each failed try at one costs a parse.
+        more = stream.read(max(4 * CHUNK, 3 * (len(text) - at), 0 if layout == "array" else 64 * CHUNK))
+        text, at = text[at:] + to_text(more, final=not more), 0
+        return bool(more)
+
+    def next_mark() -> str:
+        nonlocal at
+        while (at := _SPACE.match(text, at).end()) == len(text) and refill():  # type: ignore[union-attr]
+            pass
+        return text[at : at + 1]
+
+    def next_value() -> tuple[Any, str]:
+        nonlocal at, count
+        while True:
+            try:
+                value, stop = decode(text, at)
+                found = text[at:stop]
+                # A number may go on in text that is not yet read.
+                if stop < len(text) - 32 or isinstance(value, dict) or not refill():
+                    at, count = at + len(found), count + 1
+                    return value, found
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos > len(text) - 32
+                if not (cut and refill()):
+                    raise ValueError("it is cut off" if cut else error.msg.removesuffix(" at")) from None
+
+    try:
+        while mark := next_mark():
+            if mark != "[":
+                yield next_value()
+                continue
+            at += 1
+            while (mark := next_mark()) != "]":
+                yield next_value()
+                if (mark := next_mark()) not in (",", "]"):
+                    raise ValueError("a comma is missing" if mark else "it is cut off")
+                at += mark == ","
+            at += 1
+    except Refused:
+        raise
+    except (ValueError, RecursionError) as error:
+        cause = {UnicodeDecodeError: "it is not UTF-8 text", RecursionError: "it is nested too deeply"}
+        raise Refused(
+            f"{file.source} can't be read after record {count:,}: {cause.get(type(error), error)}. "
+            "Mend the file, or save it as UTF-8 JSON Lines, where a bad line costs only that record."
+        ) from None
+
+
+def values(
+    file: InputFile, stream: io.BufferedIOBase, layout: Layout
+) -> Iterator[tuple[int, dict[str, Any] | Unreadable]]:
+    """Every top-level object, fully parsed, with its line or record number."""
+    if layout != "lines":
+        yield from enumerate((as_record(value) for value, _ in documents(file, stream, layout)), 1)
+        return
+    lines = (line for _, chunk in line_chunks(file, stream, 0, None) for line in io.BytesIO(chunk))
+    for row, line in enumerate(lines, 1):
+        if (line := line.removeprefix(BOM_UTF8)) and not line.isspace():
+            yield row, read_record(line)

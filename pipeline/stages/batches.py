@@ -1,0 +1,66 @@
+"""Whole groups into batches."""
+
+from bisect import bisect_right
+from random import Random
+
+import polars as pl
+
+from pipeline.policy import Batching
+from pipeline.stages.columns import POSITION, UNDECIDED, field, first_that_applies, require
+
+
+def add_lengths(frame: pl.DataFrame, batch: Batching) -> pl.DataFrame:
+    """`@tokens`: what each record that may train adds to a batch."""
+    if batch.max_tokens is None:
+        return frame
+    require(frame, "output_tokens", "batch.max_tokens")
+    tokens = pl.col("output_tokens") + field(frame, "input_tokens").fill_null(0)
+    return frame.with_columns(pl.when(UNDECIDED).then(tokens.cast(pl.Float64)).alias("@tokens"))
+
+
+def length_statistics(batch: Batching) -> dict[str, pl.Expr]:
+    tokens = pl.col("@tokens")
+    return {"tokens": tokens.sum(), "measured": tokens.count(), "longest": tokens.max()} if batch.max_tokens else {}
+
+
+def _shuffled(seed: int) -> pl.Expr:
+    """Sort keys that depend on the seed alone. Polars' own shuffle may change between its versions."""
+    key = POSITION.cast(pl.UInt64)
+    random = Random(seed)
+    for _ in range(3):
+        offset, odd = (pl.lit(random.getrandbits(64) | 1, pl.UInt64) for _ in range(2))
+        key = (key + offset) * odd
+        key = key.xor(key // 2**32)
+    return key
+
+
+def _pack(groups: pl.DataFrame, size: int, max_tokens: int) -> tuple[pl.Expr, bool]:
+    """Fill each batch in turn until the next group would overfill it. Also says whether the last one is full."""
+    # A record of unknown length counts as its group's longest, and a group with no known length fills a batch.
+    tokens = pl.col("tokens") + (pl.col("eligible") - pl.col("measured")) * pl.col("longest")
+    bounded = tokens.fill_null(max_tokens + 1).clip(0, max_tokens + 1).cast(pl.Int128)
+    before = [0, *groups.select(bounded.cum_sum()).to_series()]
+    starts = [0]
+    while (start := starts[-1]) < groups.height:
+        fits = bisect_right(before, before[start] + max_tokens, start) - 1
+        starts.append(max(start + 1, min(fits, start + size)))
+    full = groups.is_empty() or starts[-1] - starts[-2] == size or before[-1] - before[starts[-2]] >= max_tokens
+    return pl.lit(pl.Series(starts, dtype=pl.UInt32)).search_sorted(POSITION, side="right") - 1, full
+
+
+def assign_batches(groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
+    """Give the undecided groups a `group_index` and a `batch_id`, or the decision `remainder`."""
+    queue = groups.filter(UNDECIDED)
+    if batch.shuffle_seed is not None:
+        queue = queue.sort(_shuffled(batch.shuffle_seed))
+    if batch.max_tokens is None:
+        batch_id, last_is_full = POSITION.cast(pl.Int64) // batch.size, queue.height % batch.size == 0
+    else:
+        batch_id, last_is_full = _pack(queue, batch.size, batch.max_tokens)
+    placed = queue.select("group_key", group_index=POSITION.cast(pl.Int64), batch_id=batch_id.cast(pl.Int64))
+    if batch.drop_last and not last_is_full:
+        placed = placed.filter(pl.col("batch_id") < pl.col("batch_id").max())
+    has_place = pl.col("batch_id").is_not_null()
+    return groups.join(placed, on="group_key", how="left", maintain_order="left").with_columns(
+        first_that_applies({"admitted": has_place, "remainder": ~has_place})
+    )

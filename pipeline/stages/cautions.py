@@ -1,0 +1,63 @@
+"""What a run's summary should point out: outcomes that follow the settings but are often not what was meant."""
+
+from typing import Any
+
+import polars as pl
+
+from pipeline.policy import Policy
+from pipeline.stages.advantages import NO_CONTRAST
+from pipeline.stages.decide import Outcome
+from pipeline.stages.endings import UNUSABLE, describe_unusable
+from pipeline.stages.groups import is_ungrouped
+from pipeline.stages.rewards import INCLUDED
+
+_MESSAGES = {
+    "unusable": "Records that can't be used: {count}. {unusable}",
+    "ungrouped": "Records with no task_id or group_id, and so no advantage: {count}. "
+    "Map one with input.columns.task_id=<field>, or set groups.by=[<field>].",
+    "all_alone": "Every group has one record, so every advantage is 0. "
+    "If attempts at one task differ in a part of the group key, set groups.by=[task_id].",
+    "oversized_groups": "Groups larger than groups.size={size}: {count}. "
+    "If separate samplings were merged, add the field that tells them apart to groups.by.",
+    "no_contrast": "Admitted groups with no contrast, which teach nothing: {count}. "
+    "train_on_zero_advantage=false leaves out groups whose rewards are all alike.",
+    "zero_outranks": "Groups where an included 0 outranks a finished attempt with a negative reward: {count}. "
+    "reward.range=[low,high] maps real rewards onto 0 to 1.",
+    "included_passed": "Included records that had passed, yet train at 0: {count}. {flags} leaves them out.",
+}
+_FLAGS = {"truncation": "train_on_truncation", "timeout": "train_on_timeout", "error": "train_on_error"}
+
+
+def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
+    admitted = pl.col("decision") == "admitted"
+    passed = admitted & INCLUDED & (pl.col("reward") >= 1)
+    ungrouped, included_passed, endings = outcome.records.select(
+        ungrouped=(admitted & is_ungrouped(outcome.records, policy)).sum(),
+        passed=passed.sum(),
+        endings=pl.col("ending").filter(passed).unique().cast(pl.String).implode(),
+    ).row(0)
+    records = pl.col("records").cast(pl.Int64)
+    counts = outcome.groups.select(
+        all_alone=((records.max() == 1) & (pl.len() > 1)).fill_null(False) * pl.len(),
+        oversized_groups=(records > policy.groups.size).sum() if policy.groups.size else 0,
+        no_contrast=(admitted & NO_CONTRAST).sum() - ungrouped,
+        zero_outranks=(admitted & pl.col("has_included") & (pl.col("low") < 0)).sum(),
+    ).row(0, named=True)
+    if counts["all_alone"]:
+        counts["no_contrast"] = 0
+    if ungrouped:
+        counts["all_alone"] = 0
+    unusable = describe_unusable(outcome.records)
+    counts["unusable"] = unusable and outcome.records.select(UNUSABLE.sum()).item()
+    counts |= {"ungrouped": ungrouped, "included_passed": included_passed}
+    flag_of = _FLAGS | ({"truncation": "density_aware_training"} if policy.density_aware_training else {})
+    flags = " ".join(sorted({f"{flag_of.get(ending, 'train_on_error')}=false" for ending in endings}))
+    return [
+        {
+            "code": code,
+            "count": counts[code],
+            "message": text.format(count=f"{counts[code]:,}", size=policy.groups.size, flags=flags, unusable=unusable),
+        }
+        for code, text in _MESSAGES.items()
+        if counts[code]
+    ]

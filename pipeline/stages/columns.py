@@ -1,0 +1,71 @@
+"""What the stages share: the types of their columns, and small ways to build them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import polars as pl
+
+from pipeline.errors import Refused, did_you_mean
+from pipeline.vocabulary import COUNT_FIELDS, DECISIONS, ENDINGS, FIELDS, SCALAR_FIELDS
+
+DECISION = pl.Enum(DECISIONS)
+ENDING = pl.Enum(ENDINGS)
+FIELD_TYPES: dict[str, pl.DataType] = {
+    name: pl.Float64() if name == "reward" else pl.Int64() if name in COUNT_FIELDS else pl.String()
+    for name in SCALAR_FIELDS
+}
+
+# Null until some rule decides; a record that no rule rejects is admitted.
+UNDECIDED = pl.col("decision").is_null()
+POSITION = pl.int_range(pl.len(), dtype=pl.UInt32)
+_CODES = {name: pl.lit(name, DECISION) for name in DECISIONS}
+
+
+def field(frame: pl.DataFrame, name: str) -> pl.Expr:
+    """A standard field, or nulls. A field that no record has is not a column."""
+    if name not in frame:
+        return pl.lit(None, FIELD_TYPES[name])
+    return pl.col(name)
+
+
+def record_id(frame: pl.DataFrame) -> pl.Expr:
+    place = pl.format("{}:{}", "source", "row")
+    if "trajectory_id" not in frame:
+        return place
+    return pl.coalesce("trajectory_id", place) if frame["trajectory_id"].has_nulls() else pl.col("trajectory_id")
+
+
+def first_that_applies(rules: Mapping[str, pl.Expr], earlier: pl.Expr | None = None) -> pl.Expr:
+    """The `decision` column after these rules. Earlier decisions stand, and a rule that gives null doesn't apply."""
+    earlier = pl.col("decision") if earlier is None else earlier
+    chain: Any = pl.when(earlier.is_not_null()).then(earlier)
+    for decision, applies in rules.items():
+        chain = chain.when(applies).then(_CODES[decision])
+    decided: pl.Expr = chain.alias("decision")
+    return decided
+
+
+def got_past(decision: str) -> pl.Expr:
+    return (pl.col("decision").to_physical() > DECISIONS.index(decision)).fill_null(True)
+
+
+def by_word(words: pl.Series, meaning: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
+    """Look each distinct word up once. Null stays null."""
+    distinct = words.unique().drop_nulls().cast(pl.String).to_list()
+    meanings = pl.Series([meaning(word) for word in distinct], dtype=dtype)
+    return meanings.gather(words.cast(pl.Enum(distinct)).to_physical())
+
+
+def place_of(record: Mapping[str, Any]) -> str:
+    return f"{record['source']}:{record['row']}"
+
+
+def require(frame: pl.DataFrame, name: str, setting: str) -> None:
+    """Refuse a setting that needs a field which no record has."""
+    if name in frame:
+        return
+    if name in FIELDS:
+        remedy = f" If it has another name, set input.columns.{name}=<that name>."
+    else:
+        remedy = did_you_mean(name, (column for column in frame.columns if column[0] != "@")) or " Check its name."
+    raise Refused(f"{setting} needs the field {name}, which no record has.{remedy}")

@@ -1,0 +1,99 @@
+"""Files on a local disk or in S3, behind the same few calls."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple, cast
+
+BUFFER = 1 << 20
+_MOST_PIECES = os.sysconf("SC_IOV_MAX")
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    # Changes whenever the content may have.
+    stamp: str
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith("s3://")
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+
+
+def _s3() -> Any:
+    from pipeline import s3
+
+    return s3
+
+
+def stat(path: str) -> Entry:
+    if is_remote(path):
+        return Entry(*_s3().stat(path))
+    found = os.stat(path)
+    return Entry(path, found.st_size, f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}")
+
+
+def exists(path: str) -> bool:
+    try:
+        stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def walk(folder: str) -> Iterator[Entry]:
+    """Every file below a folder, hidden ones aside. Links are followed, each folder once."""
+    if is_remote(folder):
+        found = (Entry(*entry) for entry in _s3().walk(folder))
+        yield from (entry for entry in found if "/." not in entry.path[len(folder.rstrip("/")) :])
+        return
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        visible = (name for name in sorted(folders) if not name.startswith("."))
+        folders[:] = [name for name in visible if os.path.realpath(f"{parent}/{name}") not in seen]
+        yield from (stat(os.path.join(parent, name)) for name in names if not name.startswith("."))
+
+
+def open_raw(path: str) -> io.RawIOBase:
+    return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
+
+
+def open_read(path: str) -> io.BufferedReader:
+    return io.BufferedReader(open_raw(path), 8 * BUFFER if is_remote(path) else 1 << 16)
+
+
+def read(path: str) -> bytes:
+    with open_read(path) as stream:
+        return stream.read()
+
+
+@contextmanager
+def open_write(path: str) -> Iterator[IO[bytes]]:
+    with io.BufferedWriter(_s3().Writer(path) if is_remote(path) else io.FileIO(path, "w"), BUFFER) as stream:
+        yield stream
+
+
+def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
+    """Write many pieces. To a local file they go straight from where they are, with no copy in between."""
+    try:
+        descriptor = stream.fileno()
+    except io.UnsupportedOperation:
+        stream.writelines(pieces)
+        return
+    stream.flush()
+    for start in range(0, len(pieces), _MOST_PIECES):
+        some = pieces[start : start + _MOST_PIECES]
+        if (count := os.writev(descriptor, some)) < sum(map(len, some)):
+            # The rest either goes through or raises the reason.
+            stream.write(b"".join(some)[count:])
+            stream.flush()

@@ -1,0 +1,87 @@
+"""The public names: fields, termination reasons, endings and decisions."""
+
+import re
+from typing import Literal, get_args
+
+Ending = Literal["done", "truncation", "timeout", "error", "discarded"]
+ENDINGS: tuple[Ending, ...] = get_args(Ending)
+
+# In the order in which they apply.
+DECISIONS = (
+    "invalid", "duplicate", "pending", "unknown_reason", "discarded",
+    "truncation", "timeout", "error", "ungraded", "off_policy", "filtered",
+    "withheld", "small_group", "all_fail", "all_pass", "zero_advantage", "remainder", "admitted",
+)  # fmt: skip
+
+Status = Literal["ready", "failure_limit_exceeded", "empty"]
+EXIT_CODES: dict[Status, int] = {"ready": 0, "failure_limit_exceeded": 3, "empty": 4}
+
+SCALAR_FIELDS = (
+    "trajectory_id", "termination_reason", "reward", "status", "run_id", "environment", "step", "task_id",
+    "group_id", "model", "policy_step", "token_budget", "output_tokens", "input_tokens", "error",
+)  # fmt: skip
+COUNT_FIELDS = ("step", "policy_step", "token_budget", "output_tokens", "input_tokens")
+FIELDS = (*SCALAR_FIELDS, "reward_components", "messages", "token_ids", "loss_mask", "logprobs")
+
+# What an admitted record gains.
+ADDED_COLUMNS = ("training_reward", "shaped_reward", "advantage", "group_index", "batch_id")
+DECISION_COLUMNS = (
+    "source", "row", *SCALAR_FIELDS, "ending", "decision", "detail", "counts_as_failure", "training_reward",
+    "shaped_reward", "advantage", "eval_outcome", "eval_reward", "group_key", "group_index", "batch_id",
+)  # fmt: skip
+
+# Working columns start with a character that no setting may use, so no kept field can collide with one.
+SOURCE_ENDING = "@source_ending"
+ORDER = "@order"
+COMPONENT = "@component:"
+
+REASONS: dict[Ending, tuple[str, ...]] = {
+    "done": ("ENV_DONE", "completed"),
+    "truncation": (
+        "TRUNCATION", "LIMIT_REACHED", "MAX_STEPS", "MISSING_SUBMIT", "max_steps_exceeded", "transfer_limit_exceeded",
+        "delegation_limit_exceeded", "max_agent_hops_exceeded", "agent_cycle_detected",
+    ),
+    "timeout": ("TIMEOUT",),
+    "error": (
+        "ERROR", "delegation_failed", "route_forbidden", "target_not_found", "content_filter_blocked",
+        "remote_dispatch_failed", "ambiguous_handoff", "orchestration_failed",
+    ),
+    "discarded": ("STALE", "CANCELLED", "GOLDEN_PATCH", "execution_canceled"),
+}  # fmt: skip
+
+NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRESS"})
+
+
+def code_of(word: str) -> str:
+    """The one spelling of a reason or status: case, surrounding spaces and the kind of separator don't matter."""
+    return re.sub("[ -]", "_", word.strip()).upper()
+
+
+_ENDING_BY_CODE = {code_of(reason): ending for ending, reasons in REASONS.items() for reason in reasons}
+
+
+def ending_of(reason: str) -> Ending | None:
+    code = code_of(reason)
+    return "error" if code.startswith("SANDBOX_") else _ENDING_BY_CODE.get(code)
+
+
+def is_platform_ending(reason: str) -> bool:
+    """Whether the platform, not the harness, ended the rollout. A later completion doesn't undo that."""
+    code = code_of(reason)
+    return code in {"LIMIT_REACHED", "MAX_STEPS", "STALE", "CANCELLED"} or code.startswith("SANDBOX_")
+
+
+def kept_name(field: str) -> str:
+    """The column of `decisions` that holds an input field."""
+    return f"input_{field}" if field in DECISION_COLUMNS and field not in SCALAR_FIELDS else field
+
+
+def make_room(names: list[str]) -> list[str]:
+    """Input field names, with `input_` put before those that an added column would overwrite."""
+    renamed = []
+    for name in names:
+        if name in ADDED_COLUMNS:
+            while name in names:
+                name = f"input_{name}"
+        renamed.append(name)
+    return renamed

@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import settings
+
+from pipeline.cli.main import main
+from tests.support import SHARED, Result
+
+settings.register_profile("admit", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("admit")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Call `admit` in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return Result(code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def real():
+    """Public result files, which are not part of the project."""
+    if not (SHARED / "real").is_dir():
+        pytest.skip("the public result files are not here")
+    return SHARED / "real"
