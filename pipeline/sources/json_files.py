@@ -4,12 +4,14 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import accumulate, chain, repeat
-from typing import IO, Any
+from itertools import accumulate, chain, islice, repeat
+from types import ModuleType
+from typing import IO, Any, NamedTuple
 
 from pipeline import storage
+from pipeline.errors import Refused
 from pipeline.sources import importers
-from pipeline.sources.files import InputFile, Span, hash_blocks
+from pipeline.sources.files import BLOCK, InputFile, Span, hash_blocks, suffixes
 from pipeline.sources.json_lines import Record, scan_lines
 from pipeline.sources.json_text import (
     CHUNK,
@@ -28,6 +30,8 @@ from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
 
 _LINE_BREAK = re.compile(r"[\r\n]\s*")
 _SIGNS_OF_A_RECORD = {"trajectory_id", "termination_reason", "reward", "task_id", "group_id"}
+# More than one record, so that a malformed first one doesn't hide the format.
+_RECOGNISED_BY = 3
 
 # A record's number, its fields, its text as one line, and the ending that its importer gives it.
 Parsed = tuple[int, Record, bytes, str | None]
@@ -73,7 +77,7 @@ class Collector:
             base = self.spool(chunk) if file.compressed else offset
             rows, offsets = map((count + 1).__add__, lines.numbers), map(base.__add__, lines.starts)
             self.add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
-            count += lines.count
+            count += lines.total
         return count
 
     def add_parsed(self, parsed: Iterable[Parsed]) -> None:
@@ -97,37 +101,66 @@ def _chunks(parsed: Iterable[Parsed]) -> Iterator[Sequence[Parsed]]:
         yield chunk
 
 
-def _recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> tuple[Layout, Any, Iterator[Any]]:
-    """A file's layout, its importer if it needs one, and its values."""
+class _Opened(NamedTuple):
+    layout: Layout
+    importer: ModuleType | None
+    values: Iterator[tuple[int, Record]]
+    passed_over: str | None = None
+
+
+def _is_side_file(file: InputFile, head: list[tuple[int, Record]], request: Request) -> bool:
+    """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
+    if file.named or suffixes(file.path)[0] != "json" or len(head) != 1 or not isinstance(only := head[0][1], dict):
+        return False
+    return _SIGNS_OF_A_RECORD.isdisjoint(extract([only], request))
+
+
+def _recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> _Opened:
     if importer := importers.for_name(file, request.format):
-        return "objects", importer, iter(())
+        return _Opened("objects", importer, iter(()))
     layout = layout_of(file, stream.read(CHUNK))
-    found, head = values(file, stream, layout), []
-    for value in found:
-        head.append(value)
-        if isinstance(value[1], dict) or len(head) == 100:
-            break
-    first = head[-1][1] if head and isinstance(head[-1][1], dict) else {}
-    return layout, importers.recognise(file, first, request.format), chain(head, found)
+    found, head, objects = values(file, stream, layout, importers.LONG_LISTS), [], []
+    try:
+        for row, value in islice(found, 100):
+            head.append((row, value))
+            if isinstance(value, dict):
+                objects.append(value)
+            if len(objects) == _RECOGNISED_BY:
+                break
+    except Refused:
+        if importer := importers.for_damaged(file, request.format):
+            return _Opened(layout, importer, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
+        raise
+    importer = importers.recognise(objects, request)
+    if importer is None and layout != "array" and _is_side_file(file, head, request):
+        return _Opened(layout, None, found, "not a rollout: one object, with no id, reason or reward")
+    return _Opened(layout, importer or importers.for_format(request.format), chain(head, found))
 
 
 def is_plain_lines(file: InputFile, request: Request) -> bool:
     """Whether several tasks can each read a part of this file."""
-    if file.kind != "json" or file.compressed:
+    if file.kind != "json" or file.compressed or importers.for_name(file, request.format):
         return False
     with file.open() as stream:
-        if importers.for_name(file, request.format) or layout_of(file, stream.read(CHUNK)) != "lines":
+        if layout_of(file, stream.read(CHUNK)) != "lines":
+            return False
+        # A first line this long is likely the whole file, which is not worth parsing twice.
+        stream.seek(0)
+        if len(stream.readline(BLOCK)) == BLOCK:
             return False
         stream.seek(0)
-        return _recognise(file, stream, request)[1] is None
+        return _recognise(file, stream, request).importer is None
 
 
-def _is_side_file(file: InputFile, found: Iterator[Any], request: Request) -> bool:
-    """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
-    if file.named or ".json." not in f"{file.path.lower()}.":
-        return False
-    first = next(found, (0, None))[1]
-    return isinstance(first, dict) and _SIGNS_OF_A_RECORD.isdisjoint(extract([first], request)) and not any(found)
+def _imported(importer: ModuleType, context: importers.Context, *, payload: bool) -> Iterator[Parsed]:
+    # The tool's table is about the tool's reasons, not those in a field that the user chose instead.
+    own_reasons = context.request.paths.get("termination_reason") == ("termination_reason",)
+    for row, record, ending in importer.read(context):
+        try:
+            text = encode(record) + b"\n" if payload else b""
+        except RecursionError:
+            record, text = Unreadable("it is nested too deeply"), b""
+        yield row, record, text, ending if own_reasons else None
 
 
 def _read(span: Span, collector: Collector, report: Report) -> None:
@@ -136,17 +169,14 @@ def _read(span: Span, collector: Collector, report: Report) -> None:
         if span.start or span.end < file.size:
             report.lines = collector.add_lines(span, stream)
             return
-        layout, importer, found = _recognise(file, stream, request)
-        if importer is not None:
+        layout, importer, found, passed_over = _recognise(file, stream, request)
+        if passed_over:
+            report.passed_over = passed_over
+        elif importer is not None:
             report.format, report.blob = importer.NAME, collector.spool_path
             context = importers.Context(file, found, request)
-            collector.add_parsed(
-                (row, record, encode(record) + b"\n" if collector.spool_path else b"", ending)
-                for row, record, ending in importer.read(context)
-            )
+            collector.add_parsed(_imported(importer, context, payload=collector.spool_path is not None))
             report.notes, report.passed_over = context.notes, context.passed_over
-        elif layout != "array" and _is_side_file(file, found, request):
-            report.passed_over = "not a rollout: one object, with no id, reason or reward"
         elif layout == "lines":
             report.blob = collector.spool_path if file.compressed else file.path
             collector.add_lines(span, stream)

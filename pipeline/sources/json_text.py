@@ -4,7 +4,8 @@ import io
 import json
 import re
 from codecs import BOM_UTF8, getincrementaldecoder
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -14,6 +15,8 @@ from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
 
 Layout = Literal["lines", "array", "objects"]
 CHUNK = 1 << 18
+# For a file that is one object, which often holds a whole job's records.
+_MAX_DOCUMENT_BYTES = 4 * MAX_RECORD_BYTES
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -31,6 +34,11 @@ def parse(text: bytes | memoryview) -> Any:
 
 def encode(value: Any) -> bytes:
     """One line of JSON that `parse` reads back as the same value."""
+    with suppress(TypeError, ValueError):
+        # Much the faster encoder, but it turns NaN and infinity into null.
+        text = msgspec.json.encode(value)
+        if b"null" not in text or msgspec.json.decode(text) == value:
+            return text
     return json.dumps(value, separators=(",", ":")).encode()
 
 
@@ -93,7 +101,7 @@ def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Ite
 
     def refill() -> bool:
         nonlocal text, at
-        if len(text) - at > MAX_RECORD_BYTES * (1 if layout == "array" else 4):
+        if len(text) - at > (MAX_RECORD_BYTES if layout == "array" else _MAX_DOCUMENT_BYTES):
             raise file.too_large(f"after record {count:,}")
         # An object is often a whole result file, and each failed try at one costs a parse.
         more = stream.read(max(4 * CHUNK, 3 * (len(text) - at), 0 if layout == "array" else 64 * CHUNK))
@@ -143,10 +151,37 @@ def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Ite
         ) from None
 
 
+def _only_object(file: InputFile, stream: io.BufferedIOBase, long_lists: Collection[str]) -> dict[str, Any] | None:
+    """The object that is all of a file, or None if the file is anything else."""
+    stream.seek(0)
+    text = bytearray()
+    while more := stream.read(4 * CHUNK):
+        if b"\n{" in more:
+            return None
+        text += more if text else more.removeprefix(BOM_UTF8)
+        if len(text) > _MAX_DOCUMENT_BYTES:
+            raise file.too_large("at its start")
+    if len(text) > CHUNK:
+        with suppress(ValueError, RecursionError):
+            return {
+                name: msgspec.json.decode(raw, type=list[msgspec.Raw] if name in long_lists else Any)
+                for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items()
+            }
+    found = read_record(memoryview(text))
+    return found if isinstance(found, dict) else None
+
+
 def values(
-    file: InputFile, stream: io.BufferedIOBase, layout: Layout
+    file: InputFile, stream: io.BufferedIOBase, layout: Layout, long_lists: Collection[str] = ()
 ) -> Iterator[tuple[int, dict[str, Any] | Unreadable]]:
-    """Every top-level object, fully parsed, with its line or record number."""
+    """Every top-level object, with its line or record number.
+
+    In a large file that is one object, the items of `long_lists` may be left as `msgspec.Raw`, to be parsed in turn.
+    """
+    may_be_one = layout == "objects" or (layout == "lines" and suffixes(file.path)[0] == "json")
+    if may_be_one and (only := _only_object(file, stream, long_lists)) is not None:
+        yield 1, only
+        return
     if layout != "lines":
         yield from enumerate((as_record(value) for value, _ in documents(file, stream, layout)), 1)
         return
