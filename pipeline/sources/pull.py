@@ -37,24 +37,27 @@ def _is_finalizing(record: Object) -> bool:
     return code_of(str(record.get("status"))) == "FINALIZING"
 
 
-def _body(response: Any, key: str) -> Object:
+def _having(key: str, kind: type, value: Any) -> Object:
+    if not isinstance(value, dict) or not isinstance(value.get(key), kind):
+        raise AdmitError(f"the platform's answer has no {key}; check TRAJECTORY_BASE_URL")
+    return value
+
+
+def _body(response: Any, key: str, kind: type) -> Object:
     """The platform's own JSON, so that nothing is lost to the client's models."""
-    body = read_record(response.read())
-    if not isinstance(body, dict) or key not in body:
-        raise AdmitError("The platform's answer is not in the form of its API; check TRAJECTORY_BASE_URL")
-    return body
+    return _having(key, kind, read_record(response.read()))
 
 
 def _paged(request: Callable[..., Any]) -> Iterator[Object]:
     """Every item. The client's own iteration would stop silently at an empty page."""
     cursors: list[str] = []
     while True:
-        page = _body(request(limit=_PAGE, cursor=cursors[-1] if cursors else trajectory.omit), "items")
+        page = _body(request(limit=_PAGE, cursor=cursors[-1] if cursors else trajectory.omit), "items", list)
         yield from page["items"]
         if not page.get("has_more"):
             return
         if not page.get("next_cursor") or page["next_cursor"] in cursors:
-            raise AdmitError("The platform's listing has more pages, but no way to the next one")
+            raise AdmitError("the platform's listing has more pages, but no way to the next one")
         cursors.append(page["next_cursor"])
 
 
@@ -104,7 +107,7 @@ class Pull:
         record, name = dict(listed), listed["trajectory_id"]
         # An attempt that failed early may be listed, yet have no capture.
         with suppress(trajectory.NotFoundError):
-            record |= _body(self._trajectories.retrieve(name, include_reward_components=True), "trajectory_id")
+            record |= _body(self._trajectories.retrieve(name, include_reward_components=True), "trajectory_id", str)
             record["steps"] = list(_paged(partial(self._steps.list, name))) if is_ready(record) else None
         return record
 
@@ -126,7 +129,8 @@ class Pull:
         """Bring the journal up to date, waiting at most `wait` seconds in all for captures that are finalizing."""
         run: Object = {"eval_run_id" if evaluation else "training_run_id": self._run_id}
         # The listing is newest first, and repeats an item when a new one shifts its pages.
-        listing = {each["trajectory_id"]: each for each in _paged(partial(self._trajectories.list, **run))}
+        items = _paged(partial(self._trajectories.list, **run))
+        listing = {_having("trajectory_id", str, each)["trajectory_id"]: each for each in items}
         self.order = list(reversed(listing))
         missing = [listing[name] for name in self.order if not self._is_saved(listing[name])]
         finalizing = self._fetch_all(missing, "Fetching")

@@ -38,6 +38,7 @@ TRIALS = TrialFolders(
     is_trial=lambda result: result.keys() >= {"task_name", "trial_name"},
     is_summary=lambda result: result.keys() >= {"n_total_trials", "stats"},
     summary_list="trial_results",
+    marks=(b'"task_name"', b'"n_total_trials"'),
     second_field="task_name",
     log_folders=frozenset({"agent", "user-agent", "verifier", "artifacts", "steps"}),
 )

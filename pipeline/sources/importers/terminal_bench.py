@@ -34,7 +34,9 @@ _METADATA = "run_metadata.json"
 
 
 def _is_trial(result: object) -> bool:
-    return isinstance(result, dict) and result.keys() >= {"task_id", "is_resolved", "failure_mode"}
+    if not isinstance(result, dict):
+        return False
+    return result.keys() >= {"task_id", "failure_mode"} and ("is_resolved" in result or "trial_name" in result)
 
 
 TRIALS = TrialFolders(
@@ -42,6 +44,7 @@ TRIALS = TrialFolders(
     is_trial=_is_trial,
     is_summary=lambda result: isinstance(result.get("results"), list) and any(map(_is_trial, result["results"])),
     summary_list="results",
+    marks=(b'"failure_mode"', b'"instruction"'),
     second_field="trial_name",
     log_folders=frozenset({"agent-logs", "sessions", "panes"}),
 )
@@ -81,11 +84,11 @@ def _messages(logs: str, context: Context) -> list[Object] | None:
 
 def _record(context: Context, trial: Object, folder: str, run: str) -> Imported:
     metadata = object_beside(f"{run}/{_METADATA}", context)
-    reason, tests = trial["failure_mode"], trial.get("parser_results") or {}
+    reason, resolved, tests = trial["failure_mode"], trial.get("is_resolved"), trial.get("parser_results") or {}
     fields = {
         "trajectory_id": trial.get("id") or trial.get("uuid") or trial.get("trial_name"),
         "termination_reason": reason,
-        "reward": float(trial["is_resolved"]) if isinstance(trial["is_resolved"], bool) else trial["is_resolved"],
+        "reward": float(resolved) if isinstance(resolved, bool) else resolved,
         "run_id": run_named_after(run),
         "environment": metadata.get("dataset_name"),
         "task_id": trial["task_id"],

@@ -153,7 +153,7 @@ def read(context: Context) -> Iterator[Rollout]:
         if dig(episode, "run.work.type") == "eval" and not wants_evaluation:
             context.note("Evaluation episodes of a prime-rl training run were passed over, so that they can't train.")
             return
-        trained = [trace for trace in episode["traces"] if dig(trace, "agent.trainable", True)]
+        trained = [trace for trace in episode["traces"] if dig(trace, "agent.trainable") is not False]
         if len(trained) < len(episode["traces"]):
             context.note("Traces of agents that are marked as not trainable, such as judges, were passed over.")
         # An episode that failed before any trace still counts as a failure.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pipeline.sources.files import InputFile
 from pipeline.sources.importers.common import Object
 from pipeline.sources.json_text import CHUNK, read_record
+from pipeline.sources.request import dig
 
 _RESULT_FILE = re.compile(r"results?\.json(\.\w+)?")
 # Far past any real trial or summary. A larger file is something else, and is not parsed to find that out.
@@ -19,6 +20,10 @@ def _read_if_result(file: InputFile, size: int) -> bytes:
         return b""
     with file.open() as stream:
         return stream.read(size)
+
+
+def _name(trial: object) -> str:
+    return str(dig(trial, "trial_name") or dig(trial, "id") or dig(trial, "uuid"))
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -33,6 +38,8 @@ class TrialFolders(NamedTuple):
     is_summary: Callable[[Object], bool]
     # The summary's list of trials.
     summary_list: str
+    # Only a file with one of these near its start is worth parsing.
+    marks: tuple[bytes, ...]
     # The field that follows the id at the start of a trial's file.
     second_field: str
     log_folders: frozenset[str]
@@ -47,16 +54,16 @@ class TrialFolders(NamedTuple):
         trials, summaries = {}, {}
         for file in files:
             text = _read_if_result(file, CHUNK)
-            if not any(f'"{name}"'.encode() in text for name in (self.second_field, "n_total_trials")):
+            if not any(mark in text for mark in self.marks):
                 continue
             result = read_record(text if len(text) < CHUNK else _read_if_result(file, _LARGEST))
             if not isinstance(result, dict):
                 if self.opens(file):
                     trials[file] = basename(dirname(file.path))
             elif self.is_trial(result):
-                trials[file] = str(result.get("trial_name"))
+                trials[file] = _name(result)
             elif self.is_summary(result) and isinstance(listed := result.get(self.summary_list) or [], list):
-                summaries[file] = {str(isinstance(trial, dict) and trial.get("trial_name")) for trial in listed}
+                summaries[file] = set(map(_name, listed))
         return trials, summaries
 
     def side_files(self, files: list[InputFile]) -> Iterator[tuple[InputFile, str]]:

@@ -58,7 +58,8 @@ def read(context: Context) -> Iterator[Rollout]:
 
     def convert(row: Object) -> Iterator[Imported]:
         uid = _uid(row)
-        group = uid["group"] if uid else row.get("uid")
+        group = uid["group"] if uid else row.get("uid", row.get("group_id"))
+        task = row.get("task_id", group)
         scores = {name: each for name, each in row.items() if isinstance(each, float | int)}
         fields = {
             "trajectory_id": uid and uid["session"],
@@ -66,7 +67,7 @@ def read(context: Context) -> Iterator[Rollout]:
             "reward": row["score"],
             "run_id": run_id,
             "step": row.get("step"),
-            "task_id": digest(row["input"], row.get("gts")) if group is None else group,
+            "task_id": digest(row["input"], row.get("gts")) if task is None else task,
             "group_id": group,
             "reward_components": {name: each for name, each in scores.items() if name not in _NOT_COMPONENTS} or None,
             "messages": [each for part in (*row.get("earlier_segments", ()), row) for each in _messages(part)],
