@@ -53,3 +53,34 @@ def describe_trip(trip: Mapping[str, Any]) -> str:
         f"{run} tripped failure_limit.{trip['rule']} at {trip['trajectory_id']} ({trip['source']}:{trip['row']}), "
         f"where {trip['failures']:,} of {span} {trip['among']:,} counted records had failed."
     )
+
+
+def including_flag(ending: str, config: Mapping[str, Any]) -> str:
+    """The flag by which a record with this ending, or a finished one with no grade, trains at 0."""
+    if ending == "truncation" and config["density_aware_training"]:
+        return "density_aware_training"
+    return f"train_on_{'error' if ending == 'done' else ending}"
+
+
+def describe_cause(cause: Mapping[str, Any]) -> str:
+    what = cause["termination_reason"] + (" with no grade" if cause["ending"] == "done" else "")
+    return f"{cause['count']:,} x {what}" + (f": {cause['error']}" if cause["error"] else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
+
+
+def describe_outcome(manifest: Mapping[str, Any]) -> str:
+    decisions, records = manifest["decisions"], manifest["records"]
+    if manifest["status"] == "ready":
+        return (
+            f"Ready: {decisions['admitted']:,} of {counted(records, 'record')} admitted, "
+            f"in {counted(manifest['groups'], 'group')} and {counted(manifest['batches'], 'batch')}."
+        )
+    if manifest["trips"]:
+        return f"Failure limit exceeded, so no batch was handed over. {describe_trip(manifest['trips'][0])}"
+    if not records:
+        return "Nothing was admitted: the input holds no records."
+    commonest = max(decisions, key=decisions.get)
+    return f"Nothing was admitted: {decisions[commonest]:,} of {counted(records, 'record')} got {commonest}."

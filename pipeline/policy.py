@@ -35,16 +35,16 @@ class Section(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"{key} is not a setting.{did_you_mean(str(key), cls.keys())}")
+                raise ValueError(f"{key} is not a setting.{did_you_mean(str(key), cls.dotted_keys())}")
         return given
 
     @classmethod
-    def keys(cls) -> list[str]:
+    def dotted_keys(cls) -> list[str]:
         """Every setting in this section, as a dotted key."""
         keys = []
         for name, field in cls.model_fields.items():
             inner = field.annotation
-            nested = inner.keys() if isinstance(inner, type) and issubclass(inner, Section) else []
+            nested = inner.dotted_keys() if isinstance(inner, type) and issubclass(inner, Section) else []
             keys += [name, *(f"{name}.{key}" for key in nested)]
         return keys
 
@@ -201,6 +201,14 @@ class Policy(Section):
 
             parse(where)
         return where
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Policy":
+        """The policy within a job's settings, such as a manifest's `config`."""
+        reading = {key: value for key, value in config.get("input", {}).items() if key in Reading.model_fields}
+        return Policy(
+            **{key: value for key, value in config.items() if key in Policy.model_fields} | {"input": reading}
+        )
 
     @property
     def kept_fields(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, cast
@@ -80,7 +81,13 @@ def read(path: str) -> bytes:
 @contextmanager
 def open_write(path: str) -> Iterator[IO[bytes]]:
     with io.BufferedWriter(_s3().Writer(path) if is_remote(path) else io.FileIO(path, "w"), BUFFER) as stream:
-        yield stream
+        try:
+            yield stream
+        except Exception as error:
+            # Polars reports a failed write as an error of its own.
+            if code := re.search(r"\(os error (\d+)\)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1])), path) from error
+            raise
 
 
 def write_all(stream: IO[bytes], pieces: list[Any]) -> None:

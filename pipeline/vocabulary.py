@@ -20,6 +20,8 @@ SCALAR_FIELDS = (
     "trajectory_id", "termination_reason", "reward", "status", "run_id", "environment", "step", "task_id",
     "group_id", "model", "policy_step", "token_budget", "output_tokens", "input_tokens", "error",
 )  # fmt: skip
+# Two records that agree in all of these are copies of one trajectory.
+IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
 COUNT_FIELDS = ("step", "policy_step", "token_budget", "output_tokens", "input_tokens")
 FIELDS = (*SCALAR_FIELDS, "reward_components", "messages", "token_ids", "loss_mask", "logprobs")
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from pipeline.cli.main import main
-from tests.support import SHARED, Result
+from tests.support import SHARED, Result, write_jsonl
 
 settings.register_profile("admit", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("admit")
@@ -26,3 +26,16 @@ def real():
     if not (SHARED / "real").is_dir():
         pytest.skip("the public result files are not here")
     return SHARED / "real"
+
+
+@pytest.fixture
+def run_of(cli):
+    """Run some records into a folder, and return its name."""
+
+    def run(records, *settings, name="out"):
+        write_jsonl(f"{name}.jsonl", records)
+        result = cli("run", f"input.path={name}.jsonl", f"output.dir={name}", *settings)
+        assert result.code != 2, result
+        return name
+
+    return run

@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, cast
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
@@ -56,11 +59,18 @@ def refusing_bad_config() -> Iterator[None]:
         raise Refused(_explain(error)) from None
 
 
+def _without_hydra(config: DictConfig) -> DictConfig:
+    """Takes Hydra's own section out, and leaves it where `${hydra:...}` finds it."""
+    if "hydra" in config:
+        HydraConfig.instance().set_config(config)
+        with open_dict(config):
+            del config["hydra"]
+    return config
+
+
 def settings_of(config: DictConfig) -> Settings:
     with refusing_bad_config():
-        if "hydra" in config:
-            HydraConfig.instance().set_config(config)
-        job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        job = _without_hydra(config)
         values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     if "recipe" in values:
         raise Refused("A recipe file must start with the line `# @package _global_`, and is chosen with recipe=<name>.")
@@ -79,13 +89,29 @@ class App:
             search_path.prepend("command-line", f"file://{os.path.abspath(folder)}", SearchPathQuery(provider="main"))
         GlobalHydra.instance().clear()
         self.hydra, self.config_name = Hydra.create_main_hydra2("admit", search_path), config_name
-        groups = [name for folder in (*config_dirs, shipped("configs")) for name in next(os.walk(folder))[1]]
-        self.overrides = normalise(overrides, groups, sweeping=sweeping)
+        self.groups = [name for folder in (*config_dirs, str(shipped("configs"))) for name in next(os.walk(folder))[1]]
         self.mode = RunMode.MULTIRUN if sweeping else RunMode.RUN
+        self.overrides = self.normalised(overrides)
+
+    def normalised(self, overrides: Sequence[str]) -> list[str]:
+        return normalise(overrides, self.groups, sweeping=self.mode == RunMode.MULTIRUN)
 
     def compose(self) -> DictConfig:
         with refusing_bad_config():
             return self.hydra.compose_config(self.config_name, self.overrides, self.mode)
+
+    def compose_jobs(self, jobs: list[list[str]]) -> Iterator[DictConfig]:
+        """Each sweep job's config. Reading the files takes most of the time, so jobs with the same ones share that."""
+        composed: dict[tuple[str, ...], DictConfig] = {}
+        for overrides in jobs:
+            choices = tuple(override for override in overrides if not override.startswith("++"))
+            with refusing_bad_config():
+                if choices not in composed:
+                    config = self.hydra.compose_config(self.config_name, list(choices), RunMode.RUN)
+                    composed[choices] = _without_hydra(config)
+                values = OverridesParser.create().parse_overrides([each for each in overrides if each not in choices])
+                ConfigLoaderImpl._apply_overrides_to_config(values, config := deepcopy(composed[choices]))
+            yield config
 
     def print_config(self, part: str, package: str | None, resolve: bool) -> None:
         with refusing_bad_config():

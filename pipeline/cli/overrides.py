@@ -11,7 +11,20 @@ from pipeline.errors import Refused, did_you_mean
 from pipeline.settings import Settings
 
 _OPEN_MAPS = ("input.columns.", "input.endings.", "reward.weights.")
-_TEXT = ("input.path", "output.dir", "where", "input.path_fields", "input.default_reason", "input.order_by", "input.scorer", "ray.address", "input.columns.")  # fmt: skip
+_TEXT = (
+    "input.path",
+    "output.dir",
+    "where",
+    "input.path_fields",
+    "input.default_reason",
+    "input.order_by",
+    "input.scorer",
+    "ray.address",
+)
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _as_text(key: str, value: str, sweeping: bool) -> str:
@@ -31,12 +44,12 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
                 return value
     if key == "input.path" and value.startswith("[") and value.endswith("]") and not os.path.exists(value):
         return f"[{','.join(_as_text(key, item.strip(), False) for item in value[1:-1].split(','))}]"
-    return QuotedString(value, Quote.single).with_quotes()
+    return quoted(value)
 
 
 def normalise(overrides: Sequence[str], config_groups: Sequence[str], *, sweeping: bool) -> list[str]:
     """Refuse unknown keys. Known ones are set whether or not the user's own config file lists them."""
-    settings, normal = Settings.keys(), []
+    settings, normal = Settings.dotted_keys(), []
     for override in overrides:
         written, equals, value = override.partition("=")
         key = written.lstrip("+~")
@@ -49,6 +62,6 @@ def normalise(overrides: Sequence[str], config_groups: Sequence[str], *, sweepin
             hint = did_you_mean(key, [*settings, *config_groups]) if len(ends) != 1 else f" Did you mean {ends[0]}?"
             raise Refused(f"{key} is not a setting.{hint} `admit run --cfg job` lists them all.")
         else:
-            is_text = key in _TEXT or key.startswith(_TEXT[-1])
+            is_text = key in _TEXT or key.startswith("input.columns.")
             normal.append(f"++{key}={_as_text(key, value, sweeping) if is_text else value}")
     return normal

@@ -4,8 +4,9 @@ import argparse
 import sys
 
 from pipeline.cli.arguments import Parser
-from pipeline.cli.summary import outcome_line, summary
+from pipeline.cli.summary import summary
 from pipeline.cli.terminal import plain, progress_line, show
+from pipeline.meanings import describe_outcome
 from pipeline.vocabulary import EXIT_CODES
 
 EPILOG = """\
@@ -66,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
     else:
         print(encode(manifest).decode(), end="")
         if manifest["status"] != "ready":
-            print(f"admit: {plain(outcome_line(manifest))}", file=sys.stderr)
+            print(f"admit: {plain(describe_outcome(manifest))}", file=sys.stderr)
     return EXIT_CODES[manifest["status"]]
 
 

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pipeline.cli.terminal import counted, table
-from pipeline.meanings import MEANINGS, admitting_setting, describe_trip
+from pipeline.cli.terminal import table
+from pipeline.meanings import MEANINGS, admitting_setting, counted, describe_cause, describe_outcome, describe_trip
 
 if TYPE_CHECKING:
     from pipeline.runs.job import Finished
@@ -16,21 +16,6 @@ _MOST_TRIPS = 3
 
 def shown_path(path: str) -> str:
     return os.path.relpath(path) if path.startswith(os.getcwd().rstrip("/") + "/") else path
-
-
-def outcome_line(manifest: dict[str, Any]) -> str:
-    decisions, records = manifest["decisions"], manifest["records"]
-    if manifest["status"] == "ready":
-        return (
-            f"Ready: {decisions['admitted']:,} of {counted(records, 'record')} admitted, "
-            f"in {counted(manifest['groups'], 'group')} and {counted(manifest['batches'], 'batch')}."
-        )
-    if manifest["trips"]:
-        return f"Failure limit exceeded, so no batch was handed over. {describe_trip(manifest['trips'][0])}"
-    if not records:
-        return "Nothing was admitted: the input holds no records."
-    commonest = max(decisions, key=decisions.get)
-    return f"Nothing was admitted: {decisions[commonest]:,} of {counted(records, 'record')} got {commonest}."
 
 
 def _decisions(manifest: dict[str, Any]) -> Iterator[str]:
@@ -55,9 +40,7 @@ def _failures(manifest: dict[str, Any]) -> Iterator[str]:
     yield from (f"Withheld   {describe_trip(trip)}" for trip in trips[:_MOST_TRIPS])
     if len(trips) > _MOST_TRIPS:
         yield f"Withheld   {counted(len(trips) - _MOST_TRIPS, 'more run')}; see the manifest"
-    for cause in manifest["failure_causes"]:
-        what = cause["termination_reason"] + (" with no grade" if cause["decision"] == "ungraded" else "")
-        yield f"Cause      {cause['count']:,} x {what}" + (f": {cause['error']}" if cause["error"] else "")
+    yield from (f"Cause      {describe_cause(cause)}" for cause in manifest["failure_causes"])
 
 
 def _notes(manifest: dict[str, Any]) -> Iterator[str]:
@@ -71,7 +54,7 @@ def _notes(manifest: dict[str, Any]) -> Iterator[str]:
 
 def summary(finished: "Finished", *, on_sample: bool) -> Iterator[str]:
     manifest, folder = finished.run.manifest, shown_path(finished.run.path)
-    yield outcome_line(manifest)
+    yield describe_outcome(manifest)
     if manifest["records"]:
         yield ""
         yield from _decisions(manifest)
@@ -91,4 +74,4 @@ def summary(finished: "Finished", *, on_sample: bool) -> Iterator[str]:
     already = " (already there, from the same settings and input)" if finished.repeated else ""
     yield f"Files      {folder}: {', '.join([*parts, 'decisions/', 'manifest.json'])}{already}"
     yield f"Next       admit report {shlex.quote(folder)}"
-    yield f'           admit sql {shlex.quote(folder)} "select decision, termination_reason, count(*) from decisions group by all"'
+    yield f'           admit sql {shlex.quote(folder)} "select ending, decision, count(*) from decisions group by all"'

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,12 +48,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], widest: int = 80
     ]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
-
-
 @contextmanager
-def progress_line() -> Iterator[Any]:
+def progress_line() -> Iterator[Callable[[str, float], None]]:
     """A `Progress` that draws one line on a terminal once work has gone on for a while, and nothing into a pipe."""
     started, drawn = time.monotonic(), False
 

@@ -41,6 +41,8 @@ def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Itera
         for leftover in work.iterdir():
             if leftover.is_dir():
                 shutil.rmtree(leftover, ignore_errors=True)
+            elif leftover.name != "lock":
+                leftover.unlink()
 
     descriptor = _lock(work, on_wait)
     try:

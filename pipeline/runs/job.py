@@ -36,21 +36,23 @@ def run_key(settings: Settings, rollouts: Rollouts) -> str:
     return _digest(settings.result_settings(), names, rollouts.fingerprints)
 
 
+def default_folder(name: str, *identity: object) -> str:
+    """Named so that the same command finds its run again, and another command doesn't collide with it."""
+    plain = "".join(letter for letter in name if letter.isalnum() or letter in "-_")
+    return f"runs/{plain or 'run'}-{_digest(*identity)[:8]}"
+
+
 def with_paths(settings: Settings) -> Settings:
     """Settings with an input and an output. The sample stands in only when neither was given."""
-    paths, folder = settings.input.path, settings.output.dir
-    if paths is None and folder is not None:
+    folder, changed = settings.output.dir, settings.result_settings()
+    if settings.input.path is not None:
+        paths = tuple(map(storage.absolute, settings.input.path))
+        folder = folder or default_folder(basename(paths[0]).partition(".")[0], changed, paths)
+    elif folder is None:
+        paths = (str(shipped("sample") / "rollouts.jsonl"),)
+        folder = default_folder("sample", changed) if changed else "runs/sample"
+    else:
         raise Refused("input.path is not set. Give the rollouts' file, folder or pattern, as in input.path=rollouts/")
-    if paths is None:
-        changed = settings.result_settings()
-        paths, folder = (
-            (str(shipped("sample") / "rollouts.jsonl"),),
-            "runs/sample" + (f"-{_digest(changed)[:8]}" if changed else ""),
-        )
-    paths = tuple(map(storage.absolute, paths))
-    if folder is None:
-        name = "".join(letter for letter in basename(paths[0]).partition(".")[0] if letter.isalnum() or letter in "-_")
-        folder = f"runs/{name or 'run'}-{_digest(settings.result_settings(), paths)[:8]}"
     return settings.model_copy(
         update={
             "input": settings.input.model_copy(update={"path": paths}),
@@ -59,10 +61,13 @@ def with_paths(settings: Settings) -> Settings:
     )
 
 
-def find_input(settings: Settings) -> Discovery:
-    found = discover(settings.input.path or (), settings.input.format)
-    if settings.output.dir and storage.exists(normal_path(settings.output.dir)):
-        refuse_if_it_holds(settings.output.dir, (*(settings.input.path or ()), *(file.path for file in found.files)))
+def find_input(*jobs: Settings) -> Discovery:
+    """The files of jobs that share their `input` settings."""
+    paths = jobs[0].input.path or ()
+    found = discover(paths, jobs[0].input.format)
+    for folder in (str(job.output.dir) for job in jobs):
+        if storage.exists(normal_path(folder)):
+            refuse_if_it_holds(folder, (*paths, *(file.path for file in found.files)))
     return found
 
 
@@ -95,28 +100,37 @@ def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination)
     return None
 
 
-def run_into(place: Destination, settings: Settings, rollouts: Rollouts) -> Finished:
-    if run := _finished_before(settings, rollouts, place):
-        return Finished(run, repeated=True)
+def build(place: Destination, settings: Settings, rollouts: Rollouts, key: str | None = None) -> RunFolder:
     try:
         records = rollouts.records
         from pipeline.runs.writing import write_run  # Late, like all that needs Polars: reading starts first.
 
-        manifest = write_run(records, settings, rollouts, place, run_key(settings, rollouts))
+        manifest = write_run(records, settings, rollouts, place, key or run_key(settings, rollouts))
     except Exception:
         # Whatever went wrong, an input that moved is the likelier cause.
         refuse_if_changed(rollouts.files)
         raise
     refuse_if_changed(rollouts.files)
     place.commit(manifest)
-    return Finished(RunFolder(place.path, manifest), repeated=False)
+    return RunFolder(place.path, manifest)
 
 
-def run_job(settings: Settings, progress: Progress = lambda doing, done: None) -> Finished:
-    settings = with_paths(settings)
+def run_into(place: Destination, settings: Settings, rollouts: Rollouts) -> Finished:
+    before = _finished_before(settings, rollouts, place)
+    return Finished(before or build(place, settings, rollouts), repeated=before is not None)
+
+
+@contextmanager
+def opened(settings: Settings, progress: Progress) -> Iterator[tuple[Destination, Rollouts]]:
     found = find_input(settings)
     with (
         destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as place,
         engine_for(settings) as engine,
     ):
-        return run_into(place, settings, Rollouts(found, [settings], engine, place.scratch, progress))
+        yield place, Rollouts(found, [settings], engine, place.scratch, progress)
+
+
+def run_job(settings: Settings, progress: Progress = lambda doing, done: None) -> Finished:
+    settings = with_paths(settings)
+    with opened(settings, progress) as (place, rollouts):
+        return run_into(place, settings, rollouts)

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count, takewhile
 from typing import Any
 
 from pipeline import storage
@@ -13,7 +14,11 @@ from pipeline.errors import Refused
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 REPORT = "report.html"
-_KEYS = ("status", "key", "config", "inputs", "records", "decisions", "failures", "batches", "files")
+_KEYS = (
+    "status", "key", "created", "config", "records", "decisions", "counted", "failures", "trips", "failure_causes",
+    "group_key", "groups", "batches", "mean_training_reward", "cautions", "payload", "files", "notes", "inputs",
+    "passed_over",
+)  # fmt: skip
 
 Manifest = dict[str, Any]
 
@@ -34,10 +39,10 @@ class RunFolder:
     path: str
     manifest: Manifest
 
-    def _damaged(self, fault: str) -> Refused:
+    def damaged(self, fault: str) -> Refused:
         return Refused(
             f"The run folder {self.path} is damaged, or was replaced while it was open: {fault}. "
-            "Open it again, or repeat the command that made it."
+            "Open it again, or delete it and repeat the command that made it."
         )
 
     def files(self, part: str) -> list[str]:
@@ -48,9 +53,9 @@ class RunFolder:
             try:
                 size = storage.stat(path).size
             except (FileNotFoundError, NotADirectoryError):
-                raise self._damaged(f"{part}/{file['name']} is missing") from None
+                raise self.damaged(f"{part}/{file['name']} is missing") from None
             if size != file["bytes"]:
-                raise self._damaged(f"{part}/{file['name']} has {size:,} bytes, not {file['bytes']:,}")
+                raise self.damaged(f"{part}/{file['name']} has {size:,} bytes, not {file['bytes']:,}")
         return paths
 
     def is_whole(self) -> bool:
@@ -59,15 +64,18 @@ class RunFolder:
         except Refused:
             return False
 
-    @contextmanager
-    def reading(self, *errors: type[BaseException]) -> Iterator[None]:
-        """Report these errors, and a file that is gone, as damage to this folder."""
-        try:
-            yield
-        except Refused:
-            raise
-        except (FileNotFoundError, *errors) as error:
-            raise self._damaged(str(error).splitlines()[0]) from None
+
+@contextmanager
+def damage_in(runs: Iterable[RunFolder], *errors: type[BaseException]) -> Iterator[None]:
+    """Report these errors, and a file that is gone, as damage to the folder that they name."""
+    damage: tuple[type[BaseException], ...] = (FileNotFoundError, *errors)
+    try:
+        yield
+    except Refused:
+        raise
+    except damage as error:
+        fault = str(error).partition("\n")[0]
+        raise min(runs, key=lambda run: f"{run.path}/" not in fault).damaged(fault) from None
 
 
 def open_folder(path: str | os.PathLike[str]) -> RunFolder:
@@ -88,3 +96,34 @@ def open_folder(path: str | os.PathLike[str]) -> RunFolder:
     if version != FORMAT_VERSION or not all(key in manifest for key in _KEYS):
         raise Refused(f"{path}/{MANIFEST} is damaged or is not Admit's. Make the run again, into a new folder.")
     return RunFolder(folder, manifest)
+
+
+def is_run_or_sweep(path: str) -> bool:
+    try:
+        return any(storage.exists(f"{storage.absolute(path)}/{below}{MANIFEST}") for below in ("", "0/"))
+    except OSError:  # A query is too long for a file name.
+        return False
+
+
+def open_folders(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
+    """These runs, with each sweep standing for its jobs."""
+    runs = []
+    for path in paths:
+        folder = normal_path(path)
+        jobs = takewhile(lambda job: storage.exists(f"{job}/{MANIFEST}"), map(f"{folder}/".__add__, map(str, count())))
+        runs += [open_folder(job) for job in jobs] or [open_folder(path)]
+    return runs
+
+
+def refuse_as_output(path: str | os.PathLike[str], runs: Iterable[RunFolder]) -> None:
+    """A file made from runs goes neither into them nor over their input."""
+    target = normal_path(path)
+    for run in runs:
+        if target.startswith(f"{run.path}/") or any(
+            target == normal_path(file["path"]) for file in run.manifest["inputs"]
+        ):
+            raise Refused(
+                f"{path} is part of {run.path} or of its input, and won't be written to. Choose another path."
+            )
+    if os.path.isdir(target):
+        raise Refused(f"{path} is a folder. Name a file.")

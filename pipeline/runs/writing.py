@@ -11,13 +11,14 @@ from pipeline.policy import Policy
 from pipeline.runs.destination import Destination
 from pipeline.runs.manifest import FORMAT_VERSION, Manifest
 from pipeline.runs.payload.plan import write_admitted
-from pipeline.runs.payload.shards import Parts
+from pipeline.runs.payload.shards import Parts, Written
 from pipeline.runs.rollouts import Rollouts
 from pipeline.settings import Settings
 from pipeline.stages.cautions import cautions
 from pipeline.stages.decide import Outcome, decide, decisions_table
-from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, leading_causes
+from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, commonest_causes
 from pipeline.stages.groups import group_key
+from pipeline.stages.rewards import finite
 from pipeline.vocabulary import DECISIONS
 
 _ROWS_A_FILE = 1 << 19
@@ -35,7 +36,10 @@ def count_decisions(counts: Counter[str]) -> dict[str, int]:
 
 def _results(outcome: Outcome, policy: Policy) -> Manifest:
     records = outcome.records
-    counted, failures = records.select(COUNTED.sum().alias("counted"), IS_FAILURE.sum()).row(0)
+    admitted_reward = pl.col("training_reward").filter(pl.col("batch_id").is_not_null())
+    counted, failures, mean = records.select(
+        COUNTED.sum().alias("counted"), IS_FAILURE.sum(), finite(admitted_reward.mean()).fill_nan(None)
+    ).row(0)
     last_group, last_batch = outcome.groups.select(pl.col("group_index", "batch_id").max().fill_null(-1)).row(0)
     return {
         "status": outcome.status,
@@ -44,10 +48,11 @@ def _results(outcome: Outcome, policy: Policy) -> Manifest:
         "counted": counted,
         "failures": failures,
         "trips": outcome.trips,
-        "failure_causes": leading_causes(records) if outcome.trips else [],
+        "failure_causes": commonest_causes(records.lazy().filter(IS_FAILURE)) if outcome.trips else [],
         "group_key": list(group_key(records, policy)) if records.height else [],
         "groups": last_group + 1,
         "batches": last_batch + 1,
+        "mean_training_reward": mean and float(f"{mean:.10g}"),
         "cautions": cautions(outcome, policy),
     }
 
@@ -87,7 +92,8 @@ def write_run(records: pl.DataFrame, settings: Settings, rollouts: Rollouts, pla
         table = decisions_table(outcome.records.slice(start, _ROWS_A_FILE), settings)
         decisions.append(write_decisions(table, parts.path(number, "parquet")))
     manifest = new_manifest(key, settings.model_dump(mode="json")) | _results(outcome, settings)
-    admitted, payload = [], None
+    admitted: list[Written] = []
+    payload = None
     if settings.output.payload and outcome.status == "ready":
         parts = Parts(place.folder_for("admitted"), tag)
         admitted, payload = write_admitted(outcome.records, rollouts, parts, settings.output.format)

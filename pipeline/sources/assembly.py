@@ -16,7 +16,8 @@ def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
     if found := re.search(pattern, file.source) or re.search(pattern, file.path):
         return found.groupdict()
     raise Refused(
-        f"input.path_fields={pattern} doesn't match {file.source}. Mend the pattern, or leave that file out of input.path."
+        f"input.path_fields={pattern} doesn't match {file.source}. "
+        "Mend the pattern, or leave that file out of input.path."
     )
 
 
@@ -49,7 +50,7 @@ class Assembly:
             return pl.lit(values).first() if len(values) == 1 else pl.lit(values).gather(span)
 
         columns = {
-            "source": per_span(self._sources.gather(numbers)),
+            "source": per_span(self._sources.gather(list(numbers))),
             "row": (pl.col("row") + per_span(pl.Series(lines_before))).cast(pl.UInt32),
         }
         if LENGTH in table:

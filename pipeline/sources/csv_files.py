@@ -18,6 +18,7 @@ from pipeline.sources.request import Request
 from pipeline.vocabulary import FIELDS
 
 _CHUNK_BYTES = 8 << 20
+_CUT_OFF = ["cut off"]
 csv.field_size_limit(MAX_RECORD_BYTES)
 
 
@@ -28,13 +29,25 @@ class _Rows:
         self.file, self.count, self.size = file, 0, 0
         self.details: dict[int, str] = {}
         encoding = "utf-8-sig" if request.encoding == "utf-8" else request.encoding
-        lines = self._lines(io.TextIOWrapper(stream, encoding, newline=""))  # type: ignore[type-var]
+        lines = self._lines(io.TextIOWrapper(stream, encoding, newline=""))  # type: ignore[arg-type]
         head = list(islice(lines, SEARCHED_LINES))
         known = {*FIELDS, *(path for paths in request.paths.values() for path in paths)}
         known |= {path.partition(".")[0] for path in known}
         self.header = find_header(file.source, head, known) if "".join(head).strip() else Header(0, ",", [])
         body = chain(head[self.header.lines :], lines)
-        self.reader = csv.reader(body, delimiter=self.header.delimiter, strict=True)
+        self.records = self._records(body)
+
+    def _records(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        reader, lines_before = csv.reader(lines, delimiter=self.header.delimiter, strict=True), 0
+        try:
+            for row in reader:
+                yield row
+                lines_before = reader.line_num
+        except csv.Error as error:
+            # An open quote that reaches over several lines may have swallowed other records.
+            if "end of data" not in str(error) or reader.line_num > lines_before + 1:
+                raise
+            yield _CUT_OFF
 
     def _lines(self, text: io.TextIOWrapper) -> Iterator[str]:
         while line := text.readline(MAX_RECORD_BYTES):
@@ -46,6 +59,9 @@ class _Rows:
     def _fitted(self, row: list[str]) -> list[str]:
         width = len(self.header.names)
         named = max(index for index, name in enumerate(self.header.names) if name) + 1
+        if row is _CUT_OFF:
+            self.details[self.count] = "it is cut off inside a quoted cell"
+            return [""] * width
         if len(row) >= named and not any(row[width:]):
             return (row + [""] * width)[:width]
         self.details[self.count] = f"it has {len(row)} cells, and the header has {width}"
@@ -56,9 +72,9 @@ class _Rows:
         columns = [name or f"column_{index}" for index, name in enumerate(names, 1)]
         while names:
             rows, full = [], self.size + _CHUNK_BYTES
-            for row in self.reader:
+            for row in self.records:
                 if (row and row[0].strip()) or "".join(row).strip():
-                    rows.append(row if len(row) == len(names) else self._fitted(row))
+                    rows.append(row if len(row) == len(names) and row is not _CUT_OFF else self._fitted(row))
                     self.count += 1
                     if self.size > full:
                         break

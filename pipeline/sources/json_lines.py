@@ -24,7 +24,7 @@ class Lines(NamedTuple):
     starts: list[int]
     lengths: list[int]
     # Blank lines too.
-    count: int
+    total: int
 
 
 def _shape(paths: Iterable[str]) -> Any:
@@ -84,4 +84,4 @@ def scan_lines(chunk: bytes, request: Request) -> Lines:
     if None not in records:
         return found
     filled = [record is not None for record in records]
-    return Lines(*(list(compress(column, filled)) for column in found[:4]), found.count)  # type: ignore[call-arg,arg-type]
+    return Lines(*(list(compress(column, filled)) for column in found[:4]), found.total)  # type: ignore[call-arg,arg-type]

@@ -24,12 +24,20 @@ def _from_pandas(table: Any, request: Request) -> dict[str, pl.Series]:
 
 def _from_dicts(records: list[Any], request: Request) -> dict[str, pl.Series]:
     details = {}
-    if set(map(type, records)) != {dict}:
+    if set(map(type, records)) - {dict}:
         details["detail"] = [
             None if isinstance(r, Mapping) else f"it is a {type(r).__name__}, not a dict" for r in records
         ]
         records = [dict(record) if isinstance(record, Mapping) else {} for record in records]
     return {name: raw.series(values) for name, values in (extract(records, request) | details).items()}
+
+
+def refuse_unknown_kind(records: Any) -> None:
+    if not isinstance(records, Iterable) or isinstance(records, str | bytes | Mapping):
+        raise Refused(
+            f"records is a {type(records).__name__}. Give a Polars, pandas or Arrow table, or a list of dicts; "
+            "for files, use the command `admit run`."
+        )
 
 
 def read_records(records: Any, request: Request, first_row: int = 1) -> pl.DataFrame:
@@ -43,13 +51,9 @@ def read_records(records: Any, request: Request, first_row: int = 1) -> pl.DataF
         columns = _from_pandas(records, request)
     elif library == "pyarrow" and hasattr(records, "select"):
         columns = raw.from_table(pl.DataFrame(records.select(raw.top_level(request, records.schema.names))), request)
-    elif isinstance(records, Iterable) and not isinstance(records, str | bytes | Mapping):
+    else:
+        refuse_unknown_kind(records)
         records = list(records)
         columns = _from_dicts(records, request)
-    else:
-        raise Refused(
-            f"records is a {type(records).__name__}. Give a Polars, pandas or Arrow table, or a list of dicts; "
-            "for files, use the command `admit run`."
-        )
     rows = pl.int_range(first_row, first_row + len(records), eager=True)
     return pl.DataFrame({"row": rows, **columns}).with_columns(source=pl.lit(SOURCE))

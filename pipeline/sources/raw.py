@@ -8,16 +8,10 @@ from typing import Any
 import polars as pl
 
 from pipeline.sources.request import COMPONENTS, Request, component_columns, dig
+from pipeline.values import plain
 from pipeline.vocabulary import COMPONENT
 
 _EXACT_TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
-
-
-def _plain(value: Any) -> Any:
-    """NumPy and Torch scalars as Python's own, and pandas' missing values as None."""
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    return value.tolist() if hasattr(value, "tolist") else getattr(value, "value", value)
 
 
 def _text(value: Any) -> str | None:
@@ -35,7 +29,7 @@ def series(values: list[Any]) -> pl.Series:
     """Values of one type keep it. A mixture becomes text, in which no value is rounded."""
     types = set(map(type, values)) - {type(None)}
     if types - {*_EXACT_TYPES, dict, list}:
-        values = [_plain(value) for value in values]
+        values = [plain(value) for value in values]
         types = set(map(type, values)) - {type(None)}
     if not types:
         return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
@@ -66,7 +60,7 @@ def _dig_text(text: str | None, path: str) -> Any:
         return None
 
 
-def _column_at(table: pl.DataFrame, path: str) -> pl.Series | None:
+def column_at(table: pl.DataFrame, path: str) -> pl.Series | None:
     if path in table:
         return table[path]
     head, _, rest = path.partition(".")
@@ -74,9 +68,9 @@ def _column_at(table: pl.DataFrame, path: str) -> pl.Series | None:
         return None
     column, (index, _, _) = table[head], rest.partition(".")
     if column.dtype == pl.Struct:
-        return _column_at(column.struct.unnest(), rest)
+        return column_at(column.struct.unnest(), rest)
     if column.dtype == pl.List and index.removeprefix("-").isdecimal():
-        return _column_at(column.list.get(int(index), null_on_oob=True).to_frame(index), rest)
+        return column_at(column.list.get(int(index), null_on_oob=True).to_frame(index), rest)
     found = series(
         [
             dig(v, rest) if isinstance(v, dict) else _dig_text(v, rest) if isinstance(v, str) else None
@@ -97,7 +91,7 @@ def from_table(table: pl.DataFrame, request: Request) -> dict[str, pl.Series]:
     columns: dict[str, pl.Series] = {}
     for name, paths in request.paths.items():
         for path in paths:
-            if (column := _column_at(table, path)) is not None:
+            if (column := column_at(table, path)) is not None:
                 columns[name] = pl.select(pl.coalesce(columns[name], column)).to_series() if name in columns else column
     if COMPONENTS in columns:
         columns |= _components(columns.pop(COMPONENTS), request.components)

@@ -84,7 +84,7 @@ def component_columns(values: list[Any], names: Iterable[str]) -> dict[str, list
 def extract(records: Sequence[dict[str, Any]], request: Request, keys: set[str] | None = None) -> dict[str, list[Any]]:
     """The requested columns that any of these records has, even as null. `keys` are their keys, if known."""
     keys = set().union(*records) if keys is None else keys
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for name, paths in request.paths.items():
         for path in paths:
             if (values := _values_at(records, keys, path)) is not None:

@@ -1,6 +1,6 @@
 """Whole groups into batches."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from random import Random
 
 import polars as pl
@@ -42,7 +42,9 @@ def _pack(groups: pl.DataFrame, size: int, max_tokens: int) -> tuple[pl.Expr, bo
     before = [0, *groups.select(bounded.cum_sum()).to_series()]
     starts = [0]
     while (start := starts[-1]) < groups.height:
-        fits = bisect_right(before, before[start] + max_tokens, start) - 1
+        # A batch that is exactly full takes no more, so a live gate need not wait for the next group to know.
+        reach = bisect_left(before, limit := before[start] + max_tokens, start)
+        fits = reach if before[reach : reach + 1] == [limit] else reach - 1
         starts.append(max(start + 1, min(fits, start + size)))
     full = groups.is_empty() or starts[-1] - starts[-2] == size or before[-1] - before[starts[-2]] >= max_tokens
     return pl.lit(pl.Series(starts, dtype=pl.UInt32)).search_sorted(POSITION, side="right") - 1, full

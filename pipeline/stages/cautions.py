@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.meanings import including_flag
 from pipeline.policy import Policy
 from pipeline.stages.advantages import NO_CONTRAST
 from pipeline.stages.decide import Outcome
@@ -25,7 +26,6 @@ _MESSAGES = {
     "reward.range=[low,high] maps real rewards onto 0 to 1.",
     "included_passed": "Included records that had passed, yet train at 0: {count}. {flags} leaves them out.",
 }
-_FLAGS = {"truncation": "train_on_truncation", "timeout": "train_on_timeout", "error": "train_on_error"}
 
 
 def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
@@ -50,8 +50,7 @@ def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
     unusable = describe_unusable(outcome.records)
     counts["unusable"] = unusable and outcome.records.select(UNUSABLE.sum()).item()
     counts |= {"ungrouped": ungrouped, "included_passed": included_passed}
-    flag_of = _FLAGS | ({"truncation": "density_aware_training"} if policy.density_aware_training else {})
-    flags = " ".join(sorted({f"{flag_of.get(ending, 'train_on_error')}=false" for ending in endings}))
+    flags = " ".join(sorted({f"{including_flag(ending, dict(policy))}=false" for ending in endings}))
     return [
         {
             "code": code,

@@ -30,7 +30,7 @@ class Outcome:
         return "failure_limit_exceeded" if self.trips else "empty"
 
 
-def _require_basics(frame: pl.DataFrame, reading: Reading) -> None:
+def require_basics(frame: pl.DataFrame, reading: Reading) -> None:
     for name, path in reading.columns.items():
         if path and name in SCALAR_FIELDS and name not in frame:
             raise Refused(f"input.columns.{name}={path}: no record has the field {path}. Check its name.")
@@ -54,7 +54,7 @@ def prepare(raw: Iterable[pl.DataFrame], reading: Reading) -> pl.DataFrame:
     frame = validate(raw)
     readable = frame["detail"].null_count() if "detail" in frame else frame.height
     if readable:
-        _require_basics(frame, reading)
+        require_basics(frame, reading)
         if reading.order_by is not None:
             if ORDER not in frame:
                 raise Refused(f"input.order_by={reading.order_by}: no record has that field. Check its name.")
@@ -71,14 +71,7 @@ def judge_records(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     return rewards.add_training_reward(screen(frame, policy), policy.reward)
 
 
-def judge_groups(frame: pl.DataFrame, policy: Policy) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Shape the rewards of records that have a `group_key`, and apply the group rules. Gives records and groups."""
-    frame = batches.add_lengths(advantages.add_scale(rewards.add_shaped_reward(frame, policy)), policy.batch)
-    statistics = advantages.baseline_statistics(frame, policy.advantage) | batches.length_statistics(policy.batch)
-    return frame, groups.judge_groups(groups.summarise_groups(frame, statistics), policy)
-
-
-def settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def _settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Hand each group's decision, place and advantages down to its undecided records."""
     decision, group_index, batch_id = (
         pl.lit(table[name]).gather("group_key") for name in ("decision", "group_index", "batch_id")
@@ -94,14 +87,22 @@ def settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.DataF
     ).drop("@baseline", "@longest", "@masked", "@scale", "@tokens", strict=False)
 
 
+def decide_groups(frame: pl.DataFrame, trips: list[dict[str, Any]], policy: Policy) -> Outcome:
+    """The remaining decisions, for judged records that have a `group_key`."""
+    frame = rewards.add_shaped_reward(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
+    frame = batches.add_lengths(advantages.add_scale(frame), policy.batch)
+    statistics = advantages.baseline_statistics(frame, policy.advantage) | batches.length_statistics(policy.batch)
+    table = batches.assign_batches(
+        groups.judge_groups(groups.summarise_groups(frame, statistics), policy), policy.batch
+    )
+    return Outcome(_settle(frame, table, policy), table, trips)
+
+
 def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
     if prepared.is_empty():  # With no records, no setting lacks its field.
         policy = Policy()
     frame = judge_records(prepared.with_columns(groups.number_groups(prepared, policy)), policy)
-    trips = failure_limit.find_trips(frame, policy.failure_limit)
-    frame, table = judge_groups(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
-    table = batches.assign_batches(table, policy.batch)
-    return Outcome(settle(frame, table, policy), table, trips)
+    return decide_groups(frame, failure_limit.find_trips(frame, policy.failure_limit), policy)
 
 
 def decisions_table(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:

@@ -5,9 +5,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.policy import Reading
 from pipeline.stages.columns import by_word, field, place_of
-from pipeline.vocabulary import is_platform_ending
-
-IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
+from pipeline.vocabulary import IDENTITY, is_platform_ending
 
 
 def _refuse_conflicts(copies: pl.DataFrame, identity: list[str]) -> None:

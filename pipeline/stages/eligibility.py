@@ -20,9 +20,8 @@ def is_off_policy(frame: pl.DataFrame, staleness: Staleness) -> pl.Expr:
 
 
 def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.Expr:
-    predicate = parse(where)
     fields = {}
-    for name in predicate.meta.root_names():
+    for name in parse(where).meta.root_names():
         if name == "trajectory_id":
             fields[name] = record_id(frame)
             continue
@@ -35,7 +34,8 @@ def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.E
         column = pl.col(kept_name(name))
         fields[name] = column.cast(pl.String) if frame.schema[kept_name(name)] == pl.Categorical else column
     try:
-        passes = frame.select("row", **fields).with_columns(predicate.alias("@passes"))["@passes"]
+        values = frame.select("row", **fields)
+        passes = values.with_columns(parse(where, values.schema).alias("@passes"))["@passes"]
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
         raise Refused(f"where can't be applied: {cause}. Ids are text, so write task_id = '7'.") from None

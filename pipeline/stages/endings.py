@@ -59,10 +59,14 @@ def describe_unusable(frame: pl.DataFrame) -> str | None:
     return f"At {place_of(first)}, {cause}. {remedy}."
 
 
+def too_many_unusable(count: int, total: int, examples: pl.DataFrame, reading: Reading) -> Refused:
+    return Refused(
+        f"{count:,} of {total:,} records can't be used. {describe_unusable(examples)} "
+        f"To go on without them, raise input.max_invalid_rate (now {reading.max_invalid_rate:g})."
+    )
+
+
 def refuse_if_mostly_unusable(frame: pl.DataFrame, reading: Reading) -> None:
     count = frame.select(UNUSABLE.sum()).item()
     if count > 1 and count / frame.height > reading.max_invalid_rate:
-        raise Refused(
-            f"{count:,} of {frame.height:,} records can't be used. {describe_unusable(frame)} "
-            f"To go on without them, raise input.max_invalid_rate (now {reading.max_invalid_rate:g})."
-        )
+        raise too_many_unusable(count, frame.height, frame, reading)

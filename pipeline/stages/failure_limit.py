@@ -1,5 +1,7 @@
 """The failure limit: where each run trips, and what is withheld then."""
 
+from collections.abc import Mapping
+from math import ceil
 from typing import Any
 
 import polars as pl
@@ -10,50 +12,66 @@ from pipeline.stages.columns import POSITION, field, first_that_applies, got_pas
 COUNTED = got_past("discarded")
 IS_FAILURE = pl.col("decision").is_in(["error", "ungraded"]).fill_null(False)
 SHORTEST_JUDGED_RUN = 20
+# Keeps 0.07 * 100, which is 7.000000000000001, from asking for an eighth failure.
+_ROUNDING = 1 - 1e-12
 
 
-def find_trips(frame: pl.DataFrame, limit: FailureLimit, *, ended: bool = True) -> list[dict[str, Any]]:
+def failures_that_fill_a_window(limit: FailureLimit) -> int | None:
+    return limit.window and ceil(limit.window * limit.max_rate * _ROUNDING)
+
+
+def find_trips(
+    frame: pl.DataFrame,
+    limit: FailureLimit,
+    *,
+    ended: bool = True,
+    earlier: Mapping[str | None, tuple[int, int]] | None = None,
+) -> list[dict[str, Any]]:
     """The first record at which each run trips, in arrival order.
 
     `ended` says that no more records will come, so a run short of a window is judged on what it has.
+    `earlier` has each run's counted records and failures before this frame, which must then begin with a whole window.
     """
-    has_runs = "run_id" in frame
+    runs = ["run_id"] if "run_id" in frame else []
 
     def per_run(value: pl.Expr) -> pl.Expr:
-        return value.over("run_id") if has_runs else value
+        return value.over(runs) if runs else value
 
-    counted = frame.select(*(["run_id"] if has_runs else []), position=POSITION, failed=IS_FAILURE, counted=COUNTED)
-    if not counted["failed"].any():
+    flags = frame.select(*runs, position=POSITION, failed=IS_FAILURE, counted=COUNTED)
+    if not flags["failed"].any():
         return []
     failures, seen = pl.col("failures"), pl.col("seen")
-    tally = counted.filter("counted").with_columns(
+    tally = flags.filter("counted").with_columns(
         failures=per_run(pl.col("failed").cum_sum()), seen=per_run(POSITION) + 1
     )
-    window = limit.window or frame.height
-    recent, judged = (
-        per_run(failures - failures.shift(min(window, frame.height), fill_value=0)),
-        seen.clip(0, min(window, frame.height)),
-    )
-    over_total = pl.lit(False) if limit.max_failures is None else failures.cast(pl.Int64) > limit.max_failures
-    over_rate = pl.lit(False)
+    window = min(limit.window or 1, tally.height + 1)
+    measures = {"recent": per_run(failures - failures.shift(window, fill_value=0)), "judged": seen.clip(0, window)}
+    over_rate = over_total = pl.lit(False)
     if limit.window is not None:
-        complete = seen.cast(pl.Int64) >= window
-        if ended:
-            complete |= (seen == per_run(pl.len())) & (seen >= SHORTEST_JUDGED_RUN)
-        # The margin absorbs rounding, as in 0.07 * 100 = 7.000000000000001.
-        over_rate = complete & (recent >= judged * (limit.max_rate * (1 - 1e-12)))
-    tripped = tally.with_columns(recent=recent, judged=judged, over_total=over_total).filter(over_total | over_rate)
-    if tripped.is_empty():
+        is_judged = (seen >= window) | ((seen == per_run(pl.len())) & (seen >= SHORTEST_JUDGED_RUN) & ended)
+        over_rate = is_judged & (measures["recent"] >= measures["judged"] * (limit.max_rate * _ROUNDING))
+    if earlier:
+        run_ids = pl.Series(list(earlier), dtype=pl.String)
+        seen_before, failed_before = (
+            field(frame, "run_id").replace_strict(run_ids, pl.Series(counts))
+            for counts in zip(*earlier.values(), strict=True)
+        )
+        seen, failures = seen + seen_before, failures + failed_before
+    if limit.max_failures is not None:
+        over_total = failures.cast(pl.Int64) > limit.max_failures
+    if (tripped := tally.select((over_total | over_rate).arg_true()).to_series()).is_empty():
         return []
-    first = tripped.filter(pl.col("run_id").is_first_distinct()) if has_runs else tripped.head(1)
+    at_trips = tally.select(
+        *runs,
+        "position",
+        rule=pl.when(over_total).then(pl.lit("max_failures")).otherwise(pl.lit("max_rate")),
+        failures=pl.when(over_total).then(failures).otherwise(measures["recent"]),
+        among=pl.when(over_total).then(seen).otherwise(measures["judged"]),
+    )[tripped]
+    first = at_trips.filter(pl.col("run_id").is_first_distinct()) if runs else at_trips.head(1)
     records = frame[first["position"]]
-    named = records.select(
-        "source", "row", trajectory_id=record_id(records), run_id=field(frame, "run_id"),
-        rule=pl.when(first["over_total"]).then(pl.lit("max_failures")).otherwise(pl.lit("max_rate")),
-        failures=first["recent"].zip_with(~first["over_total"], first["failures"]),
-        among=first["judged"].zip_with(~first["over_total"], first["seen"]),
-    )  # fmt: skip
-    return named.to_dicts()
+    named = records.select("source", "row", trajectory_id=record_id(records), run_id=field(frame, "run_id"))
+    return named.hstack(first.select("rule", "failures", "among")).to_dicts()
 
 
 def withhold(frame: pl.DataFrame, trips: list[dict[str, Any]], limit: FailureLimit) -> pl.DataFrame:
@@ -61,20 +79,19 @@ def withhold(frame: pl.DataFrame, trips: list[dict[str, Any]], limit: FailureLim
         return frame
     tripped = pl.lit(True)
     if limit.on_trip == "drop_run" and "run_id" in frame:
-        tripped = pl.col("run_id").is_in(
-            pl.Series([t["run_id"] for t in trips], dtype=pl.String).implode(), nulls_equal=True
-        )
+        run_ids = pl.Series([trip["run_id"] for trip in trips], dtype=pl.String)
+        tripped = pl.col("run_id").is_in(run_ids.implode(), nulls_equal=True)
     unmasked = [pl.col("@masked") & ~tripped] if "@masked" in frame else []
     return frame.with_columns(first_that_applies({"withheld": tripped}), *unmasked)
 
 
-def leading_causes(frame: pl.DataFrame, most: int = 3) -> list[dict[str, Any]]:
-    """The commonest reasons and error messages among the failures."""
-    error = field(frame, "error").str.strip_chars().str.head(120)
+def commonest_causes(failures: pl.LazyFrame, most: int = 3) -> list[dict[str, Any]]:
+    """The commonest reasons and error messages among these records."""
+    error = pl.col("error") if "error" in failures.collect_schema() else pl.lit(None, pl.String)
     return (
-        frame.lazy()
-        .filter(IS_FAILURE)
-        .group_by(pl.col("decision", "termination_reason").cast(pl.String), error=error)
+        failures.group_by(
+            pl.col("ending", "termination_reason").cast(pl.String), error=error.str.strip_chars().str.head(120)
+        )
         .agg(count=pl.len())
         .sort("count", "termination_reason", "error", descending=[True, False, False])
         .head(most)

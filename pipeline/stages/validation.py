@@ -93,7 +93,12 @@ def _share_types(parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
 
 def validate(raw: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """One typed table from the readers' raw ones. `detail`, if present, is set exactly for invalid records."""
-    parts = _share_types([_validate(part) for part in raw])
+    return join([_validate(part) for part in raw])
+
+
+def join(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """Typed tables as one, with every column that any of them has."""
+    parts = _share_types(parts)
     return parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal_relaxed")
 
 

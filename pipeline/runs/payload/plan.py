@@ -44,13 +44,13 @@ def _shards(plan: pl.DataFrame, blobs: dict[int, str], parts: Parts, extension: 
 
 
 def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator[list[Written]], list[str]]:
-    from pipeline.runs.payload.json_to_parquet import JSON_TEXT, merge_fields, survey, write_parquet
+    from pipeline.runs.payload.json_to_parquet import survey, write_parquet
 
-    shapes: dict[str, Any] = {}
-    for found in engine.map(survey, shards, in_python=True):
-        merge_fields(shapes, found)
+    shapes, *others = engine.map(survey, shards, in_python=True)
+    for other in others:
+        shapes.widen(other.fields)
     results = engine.map(write_parquet, [(shard, shapes) for shard in shards], in_python=True)
-    return len(shards), results, [name for name, shape in shapes.items() if shape == JSON_TEXT]
+    return len(shards), results, shapes.json_text_fields
 
 
 def write_admitted(

@@ -1,26 +1,14 @@
-"""One schema for tables whose columns or types differ, and table values as JSON text."""
+"""One schema for tables whose columns or types differ."""
 
-import base64
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, time
 from typing import Any
 
 import polars as pl
 
 from pipeline.sources import parquet
+from pipeline.values import as_json
 from pipeline.vocabulary import make_room
-
-
-def _beyond_json(value: Any) -> str:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, date | time) else str(value)
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_beyond_json)
 
 
 def _fits_a_float(name: str, paths: Iterable[str]) -> bool:

@@ -8,9 +8,9 @@ from pipeline import storage
 from pipeline.engine import Engine
 from pipeline.runs.payload.row_groups import POSITION, RowGroup, admitted_rows
 from pipeline.runs.payload.shards import BLOB
-from pipeline.runs.payload.table_schema import as_json
 from pipeline.runs.payload.tables import by_input, locate
 from pipeline.sources.pieces import LENGTH, OFFSET
+from pipeline.values import as_json
 from pipeline.vocabulary import make_room
 
 

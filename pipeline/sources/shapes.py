@@ -1,0 +1,109 @@
+"""Records as an Arrow table. A field whose values have no one type is stored as JSON text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.values import as_json
+
+# A shape is one of the words below, [shape] for a list, or {key: shape} for an object.
+Shape = Any
+JSON_TEXT = "json"
+# A "long" integer is one that a float would round.
+_TYPES = {
+    "null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(),
+    "float": pa.float64(), "str": pa.large_string(), JSON_TEXT: pa.large_string(),
+}  # fmt: skip
+_DEEPEST = 24
+
+
+def _whole(shape: list[Shape] | dict[str, Shape]) -> Shape:
+    return JSON_TEXT if JSON_TEXT in (shape.values() if isinstance(shape, dict) else shape) else shape
+
+
+def _is_unicode(texts: Iterable[Any]) -> bool:
+    try:
+        return all(text.isascii() or text.encode() for text in texts)
+    except (UnicodeEncodeError, AttributeError):
+        return False
+
+
+def _arrow_type(shape: Shape) -> Any:
+    if isinstance(shape, list):
+        return pa.large_list(_arrow_type(shape[0]))
+    if isinstance(shape, dict):
+        return pa.struct({key: _arrow_type(inner) for key, inner in shape.items()})
+    return _TYPES[shape]
+
+
+def _column(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
+    return list(map(dict.get, records, repeat(name)))
+
+
+@dataclass
+class Shapes:
+    # Whether objects must have the same keys to share a type. If not, a missing key becomes a null.
+    exact: bool
+    fields: dict[str, Shape] = field(default_factory=dict)
+
+    def _merge(self, one: Shape, other: Shape) -> Shape:
+        if one == "null" or other == "null" or one == other:
+            return other if one == "null" else one
+        if isinstance(one, list) and isinstance(other, list):
+            return _whole([self._merge(one[0], other[0])])
+        if isinstance(one, dict) and isinstance(other, dict) and (one.keys() == other.keys() or not self.exact):
+            return _whole({key: self._merge(one.get(key, "null"), other.get(key, "null")) for key in one | other})
+        return next(
+            (wider for wider in ("long", "float") if [one, other] in (["int", wider], [wider, "int"])), JSON_TEXT
+        )
+
+    def _of(self, values: list[Any], depth: int = 0) -> Shape:
+        types = set(map(type, values))
+        if type(None) in types:
+            values, types = [value for value in values if value is not None], types - {type(None)}
+        if not values:
+            return "null"
+        if types == {int, float}:
+            return self._merge(self._of([value for value in values if type(value) is int]), "float")
+        kind = types.pop()
+        if types or depth > _DEEPEST:
+            return JSON_TEXT
+        if kind is int:
+            size = max(max(values), -1 - min(values))
+            return "int" if size < 2**53 else "long" if size < 2**63 else JSON_TEXT
+        if kind is list:
+            return _whole([self._of(list(chain.from_iterable(values)), depth + 1)])
+        if kind is dict:
+            keys = dict.fromkeys(chain.from_iterable(values))
+            if not keys or not _is_unicode(keys) or (self.exact and set(map(len, values)) != {len(keys)}):
+                return JSON_TEXT
+            return _whole({key: self._of(_column(values, key), depth + 1) for key in keys})
+        return kind.__name__ if kind in (bool, float) or (kind is str and _is_unicode(values)) else JSON_TEXT
+
+    def widen(self, fields: dict[str, Shape]) -> None:
+        for name, shape in fields.items():
+            self.fields[name] = self._merge(self.fields.get(name, "null"), shape)
+
+    def observe(self, records: Sequence[dict[str, Any]]) -> None:
+        self.widen({name: self._of(_column(records, name)) for name in dict.fromkeys(chain.from_iterable(records))})
+
+    @property
+    def json_text_fields(self) -> list[str]:
+        return [name for name, shape in self.fields.items() if shape == JSON_TEXT]
+
+    def schema(self) -> Any:
+        names = (str(name).encode(errors="backslashreplace").decode() for name in self.fields)
+        return pa.schema(zip(names, map(_arrow_type, self.fields.values()), strict=True))
+
+    def table(self, records: Sequence[dict[str, Any]]) -> Any:
+        """Records that have been observed."""
+        columns = []
+        for name, shape in self.fields.items():
+            values = _column(records, name)
+            if shape == JSON_TEXT:
+                values = [None if value is None else as_json(value) for value in values]
+            columns.append(pa.array(values, _arrow_type(shape)))
+        return pa.table(columns, schema=self.schema())

@@ -1,0 +1,36 @@
+"""Python values that JSON has no form for."""
+
+import base64
+import json
+from collections.abc import Mapping
+from datetime import date, time
+from enum import Enum
+from typing import Any
+
+
+def plain(value: Any) -> Any:
+    """NumPy and Torch values, enums and pydantic models as Python's own, and pandas' missing values as None."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_none=True)
+    return value.value if isinstance(value, Enum) else value
+
+
+def _beyond_json(value: Any) -> Any:
+    if (simpler := plain(value)) is not value:
+        return simpler
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def as_json(value: Any) -> str:
+    """JSON text for any value: times in ISO 8601, bytes in base64, NaN as Python writes it."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_beyond_json)
+    # Half a surrogate pair has no UTF-8 form, and this spells it as JSON's own escape.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

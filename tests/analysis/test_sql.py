@@ -1,0 +1,118 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from pipeline import Refused, open_run
+from pipeline.analysis.database import Database
+from tests.support import SAMPLE, admitted, record, refusal
+
+
+def rows(cli, *arguments):
+    result = cli("sql", *arguments, "--format", "json")
+    assert result.code == 0, result
+    return json.loads(result.out)
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_payload_lines_up_with_decisions(cli, run_of, format):
+    records = [record(n % 2, task=n % 7, number=n, source="web", day="2026-01-02") for n in range(5000)]
+    run_of(records, "batch.shuffle_seed=1", f"output.format={format}", name="r[1]'s")
+    query = "select count(*) filter (number + 1 = row) as same, min(input_source) as source, "
+    query += "min(typeof(day)) as day from admitted"
+    assert rows(cli, "r[1]'s", query) == [{"same": 5000, "source": "web", "day": "VARCHAR"}]
+
+
+def test_payload_that_duckdb_would_misread_or_reject(cli, run_of):
+    deep = json.loads("[" * 200 + "]" * 200)
+    run_of([record(x=1)] * 30_000 + [record(x=0.7, late="\ud83d", deep=deep, p=float("nan"))])
+    assert rows(cli, "out", "select min(x) x, max(late) late, count(deep) n from admitted") == [
+        {"x": 0.7, "late": "\ufffd", "n": 1}
+    ]
+
+
+def test_queries_without_payload_fields_leave_it_unread(cli, run_of, monkeypatch):
+    run_of([record(note="a")])
+    assert (
+        rows(cli, "out", "from admitted")[0]["note"]
+        == rows(cli, "out", "select a from admitted a")[0]["a"]["note"]
+        == "a"
+    )
+    monkeypatch.delattr(Database, "_with_payload")
+    assert rows(cli, "out", "select count(*) n, avg(advantage * 2) a from admitted") == [{"n": 1, "a": 0}]
+    assert rows(cli, "out", "select * from decisions where decision = 'admitted'")[0]["row"] == 1
+
+
+def test_views_over_a_sweep_and_several_runs(cli, run_of):
+    cli("sweep", f"input.path={SAMPLE}", "output.dir=s", "batch.size=10,20")
+    assert rows(cli, "s", 'select run, status, "batch.size" as size from runs order by 1') == [
+        {"run": "0", "status": "ready", "size": 10},
+        {"run": "1", "status": "ready", "size": 20},
+    ]
+    totals = "select (select sum(records) from batches)::int b, "
+    totals += "(select sum(admitted) from groups)::int g, count(*) a from admitted"
+    assert rows(cli, "s", totals) == [dict.fromkeys("bga", 2 * open_run("s/0").manifest["decisions"]["admitted"])]
+    assert open_run("s").sql("from admitted").columns == open_run("s").sql("from decisions").columns
+    run_of([record(note="a")])
+    assert rows(cli, "s", "out", "select run, count(note) n from admitted group by 1 order by 1") == [
+        {"run": "out", "n": 1}, {"run": "s/0", "n": 0}, {"run": "s/1", "n": 0},
+    ]  # fmt: skip
+    assert all(f"{view}: " in cli("sql", "s").out for view in ("decisions", "admitted", "groups", "batches", "runs"))
+
+
+def test_users_text_stays_text(cli, run_of):
+    run_of([record(-1, task="=cmd()", model="\x1b[2J", group_id="-5")])
+    query = "select task_id, reward, group_id from decisions"
+    assert cli("sql", "out", query, "--format", "csv").out.splitlines()[1] == "'=cmd(),-1.0,-5"
+    assert "\\x1b[2J" in cli("sql", "out", "select model from decisions").out
+    cli("sql", "out", query, "--out", "rows.parquet")
+    assert pl.read_parquet("rows.parquet").rows() == open_run("out").sql(query).rows() == [("=cmd()", -1, "-5")]
+
+
+def test_out_never_writes_into_a_run_or_over_its_input(cli, run_of):
+    run_of([record()])
+    for target in ("out.jsonl", "out/manifest.json"):
+        assert "won't be written" in refusal(cli("sql", "out", "select 1", "--out", target))
+    assert len(admitted("out")) == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("selec 1", "syntax"),
+        ("select rewrd from admitted", "reward"),
+        ("from rollouts", "The views are"),
+        ("select task_id::int from decisions", "convert"),
+    ],
+)
+def test_bad_sql_gets_one_message(cli, run_of, query, cause):
+    run_of([record()])
+    assert cause in refusal(cli("sql", "out", query))
+    with pytest.raises(Refused, match=cause):
+        open_run("out").sql(query)
+
+
+def scramble(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:4] + b"\xff" * (len(content) // 3) + content[4 + len(content) // 3 :])
+
+
+DAMAGE = {
+    "missing": lambda part: part.unlink(),
+    "cut": lambda part: part.write_bytes(part.read_bytes()[:50]),
+    "zeroed": lambda part: part.write_bytes(bytes(part.stat().st_size)),
+    "scrambled": scramble,
+    "manifest": lambda part: Path("out/manifest.json").write_text('{"format_version": 1, "status"'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "command",
+    [("sql", "from decisions"), ("explain", "x"), ("eval",), ("report",), ("diff", "out"), ("export", "--to=sft")],
+)
+def test_a_damaged_folder_gets_one_message(cli, run_of, command, damage):
+    run_of([record()])
+    DAMAGE[damage](next(Path("out/decisions").iterdir()))
+    assert "damaged" in refusal(cli(command[0], "out", *command[1:]))

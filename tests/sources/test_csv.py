@@ -1,0 +1,89 @@
+import csv
+import gzip
+import io
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support import admitted, decisions, refusal
+
+CLEAN = "task_id,termination_reason,reward,output_tokens,note\n"
+CLEAN += '007,ENV_DONE,0.5,12,"a;b\nc"\n007,ENV_DONE,1,,é\n7,TIMEOUT,,3,\n'
+SEMICOLONS = "task_id;termination_reason;reward;output_tokens;note\n"
+SEMICOLONS += '007;ENV_DONE;0,5;12;"a;b\nc"\n007;ENV_DONE;1;;é\n7;TIMEOUT;;3;\n'
+SAVED = {
+    "bom.csv": "\ufeff" + CLEAN,
+    "crlf.csv": CLEAN.replace("\n0", "\r\n0").replace("\n7", "\r\n7"),
+    "empty-rows.csv": CLEAN.replace("\n007", "\n\n,,,,\n007") + ",,,,\n \n",
+    "title.csv": "Rollouts, by reward\nexported today\n\n" + CLEAN,
+    "header.csv": CLEAN.replace("task_id,termination_reason,reward", "Task ID, Termination Reason ,REWARD"),
+    "semicolons.csv": "sep=;\n" + SEMICOLONS,
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "trailing.csv": CLEAN.replace("\n0", ",\n0").replace("\n7", ",\n7")[:-1] + ",",
+    "a.csv.gz": CLEAN,
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them(cli, name):
+    Path(name).write_bytes((gzip.compress if name.endswith("gz") else bytes)(SAVED[name].encode()))
+    assert cli("run", f"input.path={name}", "output.dir=out", "advantage.estimator=dr_grpo").code == 0
+    assert decisions("out").select("row", "task_id", "decision").rows() == [
+        (1, "007", "admitted"),
+        (2, "007", "admitted"),
+        (3, "7", "timeout"),
+    ]
+    assert [tuple(each.values()) for each in admitted("out")] == [
+        ("007", "ENV_DONE", 0.5, 12, "a;b\nc", 0.5, 0.5, -0.25, 0, 0),
+        ("007", "ENV_DONE", 1.0, None, "é", 1.0, 1.0, 0.25, 0, 0),
+    ]
+
+
+@pytest.mark.parametrize("row", ["8,ENV_DONE,0,5,12,x", "8,ENV_D", '8,ENV_DONE,1,2,"cut off'])
+def test_a_last_row_of_the_wrong_shape_is_invalid(cli, row):
+    Path("in.csv").write_text(CLEAN + row)
+    cli("run", "input.path=in.csv", "output.dir=out")
+    assert decisions("out")["decision"].to_list() == ["admitted", "admitted", "timeout", "invalid"]
+
+
+def test_payload_columns_are_numbers_only_where_nothing_is_lost(cli):
+    Path("in.csv").write_text(
+        "termination_reason,reward,a,b,c,d\nENV_DONE,1,1,007,12e3,1" + "0" * 25 + "\nENV_DONE,0,2.5,8,4,1\n"
+    )
+    cli("run", "input.path=in.csv", "output.dir=out", "input.keep=[a]", "where=a < 2")
+    assert [admitted("out")[0][name] for name in "abcd"] == [1.0, "007", "12e3", "1" + "0" * 25]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "input.encoding"),
+        (CLEAN.replace(",é", ',"open').encode() + b"8,ENV_DONE,1,1,x\n", "broken quoting in record 2"),
+        (CLEAN.replace("note", "reward").encode(), "2 columns named reward"),
+        (SEMICOLONS.replace("12", "1.000").encode(), "1.000"),
+        (b"a,b\n1,2\n", "no header row"),
+    ],
+)
+def test_an_ambiguous_file_is_refused(cli, content, cause):
+    Path("in.csv").write_bytes(content)
+    assert cause in refusal(cli("run", "input.path=in.csv", "output.dir=out"))
+
+
+def test_a_named_encoding(cli):
+    Path("in.csv").write_bytes(CLEAN.encode("utf-16"))
+    cli("run", "input.path=in.csv", "output.dir=out", "input.encoding=utf-16")
+    assert admitted("out")[1]["note"] == "é"
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(st.lists(st.text(',;"\r\n\t x=', min_size=1), min_size=1, max_size=5), st.sampled_from(",;\t"))
+def test_any_text_in_a_cell_survives(cli, notes, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(
+        [("note", "termination_reason", "reward"), *((n, "ENV_DONE", 1) for n in notes)]
+    )
+    Path("in.csv").write_bytes(text.getvalue().encode())
+    assert cli("run", "input.path=in.csv", "output.dir=out", "output.overwrite=true").code == 0
+    assert [each["note"] for each in admitted("out")] == notes
