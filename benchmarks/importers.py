@@ -9,23 +9,28 @@ import argparse
 import json
 import random
 import resource
+import runpy
 import shutil
 import subprocess
 import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 from pipeline.cli.terminal import show, table
-from tests.importers.support import FIXTURES, platform_object, platform_steps, read_json, simulation, tau2_results
-from tests.importers.support import write_json as write_indented
-from tests.support import ADMIT, ROOT, manifest, read_jsonl, write_jsonl
 
 if sys.version_info >= (3, 14):
     import zipfile
 else:
     from backports.zstd import zipfile
 
+ROOT = Path(__file__).parent.parent
+# Loaded by path, since some installed packages bring a top-level `tests` of their own.
+support = SimpleNamespace(
+    **runpy.run_path(ROOT / "tests/support.py") | runpy.run_path(ROOT / "tests/importers/support.py")
+)
+FIXTURES = support.FIXTURES
 WORK = ROOT / ".bench/importers"
 GROUP = 8
 WORDS = [f"word{number}" for number in range(5000)]
@@ -50,14 +55,14 @@ def lengthened(value, short, number):
 
 def write_verifiers(folder, count):
     shutil.copytree(FIXTURES / "verifiers/single", folder)
-    first = read_jsonl(folder / "results.jsonl")[0]
-    write_jsonl(
+    first = support.read_jsonl(folder / "results.jsonl")[0]
+    support.write_jsonl(
         folder / "results.jsonl", (lengthened(first, "4", n) | {"example_id": n // GROUP} for n in range(count))
     )
 
 
 def write_traces(folder, count):
-    first = read_jsonl(FIXTURES / "traces/traces.jsonl")[0]
+    first = support.read_jsonl(FIXTURES / "traces/traces.jsonl")[0]
     first["traces"][0]["nodes"][-1] |= {"token_ids": [*range(500)], "mask": [True] * 500, "logprobs": [-0.1234] * 500}
 
     def episode(number):
@@ -65,36 +70,36 @@ def write_traces(folder, count):
         made["traces"][0]["id"] = str(number)
         return made
 
-    write_jsonl(folder / "traces.jsonl", map(episode, range(count)))
+    support.write_jsonl(folder / "traces.jsonl", map(episode, range(count)))
 
 
 def write_harbor(folder, count):
     trial, steps = (
-        read_json(FIXTURES / "harbor/job/passed" / name) for name in ("result.json", "agent/trajectory.json")
+        support.read_json(FIXTURES / "harbor/job/passed" / name) for name in ("result.json", "agent/trajectory.json")
     )
     steps["steps"] *= 5
     for number in range(count):
         names = {"id": str(number), "trial_name": f"trial-{number}", "task_name": f"task-{number // GROUP}"}
-        write_indented(folder / f"trial-{number}/result.json", trial | names)
-        write_indented(folder / f"trial-{number}/config.json", trial["config"])
-        write_indented(folder / f"trial-{number}/agent/trajectory.json", lengthened(steps, "Done.", number))
+        support.write_json(folder / f"trial-{number}/result.json", trial | names)
+        support.write_json(folder / f"trial-{number}/config.json", trial["config"])
+        support.write_json(folder / f"trial-{number}/agent/trajectory.json", lengthened(steps, "Done.", number))
 
 
 def write_terminal_bench(folder, count):
     run = FIXTURES / "terminal_bench/run"
-    first = read_json(run / "results.json")["results"][0]
+    first = support.read_json(run / "results.json")["results"][0]
     trials = [first | {"id": str(n), "trial_name": f"trial-{n}", "task_id": f"task-{n // GROUP}"} for n in range(count)]
     for number, trial in enumerate(trials):
         place = folder / trial["task_id"] / trial["trial_name"]
-        write_indented(place / "results.json", trial)
+        support.write_json(place / "results.json", trial)
         messages = [{"role": role, "content": prose(number)} for role in ("user", "assistant") * 2]
-        write_indented(place / "agent-logs/episode-0/debug.json", {"messages": messages})
-    write_indented(folder / "results.json", {"results": trials})
+        support.write_json(place / "agent-logs/episode-0/debug.json", {"messages": messages})
+    support.write_json(folder / "results.json", {"results": trials})
     shutil.copy(run / "run_metadata.json", folder)
 
 
 def inspect_log(count):
-    log = read_json(FIXTURES / "inspect/sums.json")
+    log = support.read_json(FIXTURES / "inspect/sums.json")
     first = log.pop("samples")[0]
     places = ({"id": n // GROUP, "epoch": n % GROUP + 1, "uuid": str(n)} for n in range(count))
     return log, (lengthened(first, "Add two and two.", n) | place for n, place in enumerate(places))
@@ -102,7 +107,7 @@ def inspect_log(count):
 
 def write_inspect_json(folder, count):
     log, samples = inspect_log(count)
-    write_indented(folder / "log.json", log | {"samples": list(samples)})
+    support.write_json(folder / "log.json", log | {"samples": list(samples)})
 
 
 def write_inspect_eval(folder, count):
@@ -116,21 +121,21 @@ def write_inspect_eval(folder, count):
 
 
 def write_tau2(folder, count):
-    simulations = [lengthened(simulation(str(n), task=str(n // GROUP)), "Restart it.", n) for n in range(count)]
+    simulations = [lengthened(support.simulation(str(n), task=str(n // GROUP)), "Restart it.", n) for n in range(count)]
     simulations = [each | {"messages": each["messages"] * 8} for each in simulations]
-    write_indented(folder / "results.json", tau2_results(simulations))
+    support.write_json(folder / "results.json", support.tau2_results(simulations))
 
 
 def write_verl(folder, count):
-    first = read_jsonl(FIXTURES / "verl/2.jsonl")[0]
+    first = support.read_jsonl(FIXTURES / "verl/2.jsonl")[0]
     rows = (first | {"output": prose(n), "uid": f"{n // GROUP}_{n % GROUP}_0"} for n in range(count))
-    write_jsonl(folder / "1.jsonl", rows)
+    support.write_jsonl(folder / "1.jsonl", rows)
 
 
 def write_trajectory(folder, count):
-    steps = (lengthened(platform_steps(), "4", number) for number in range(count))
-    objects = (platform_object(str(n), task_id=n // GROUP, steps=each) for n, each in enumerate(steps))
-    write_jsonl(folder / "run.jsonl", objects)
+    steps = (lengthened(support.platform_steps(), "4", number) for number in range(count))
+    objects = (support.platform_object(str(n), task_id=n // GROUP, steps=each) for n, each in enumerate(steps))
+    support.write_jsonl(folder / "run.jsonl", objects)
 
 
 # The writer, and the usual number of records.
@@ -167,8 +172,8 @@ def timed(command):
 def time_admit(folder, count):
     out = WORK / "run"
     shutil.rmtree(out, ignore_errors=True)
-    wall, cpu, _ = timed([*ADMIT, "run", f"input.path={folder}", f"output.dir={out}"])
-    if not manifest(out)["records"] == manifest(out)["decisions"]["admitted"] == count:
+    wall, cpu, _ = timed([*support.ADMIT, "run", f"input.path={folder}", f"output.dir={out}"])
+    if not support.manifest(out)["records"] == support.manifest(out)["decisions"]["admitted"] == count:
         raise SystemExit(f"{folder} did not give {count} admitted records.")
     return wall, cpu
 
