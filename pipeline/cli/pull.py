@@ -76,6 +76,7 @@ def _journal(out: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def _explaining_failures(run: str, key: str) -> Iterator[None]:
     import trajectory
+    from httpx2 import InvalidURL
 
     from pipeline.sources.pull import hide
 
@@ -85,6 +86,8 @@ def _explaining_failures(run: str, key: str) -> Iterator[None]:
         raise Refused(f"The platform refused the key (HTTP {error.status_code}). Check TRAJECTORY_API_KEY.") from None
     except trajectory.NotFoundError:
         raise Refused(f"The platform has no run {run}. Check the ID, and --training-run against --eval-run.") from None
+    except InvalidURL:
+        raise Refused("TRAJECTORY_BASE_URL is not a valid URL. Mend it, or unset it.") from None
     except Refused:
         raise
     except (trajectory.TrajectoryError, AdmitError) as error:

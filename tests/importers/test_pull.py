@@ -161,6 +161,8 @@ def test_refusals(cli, pull, monkeypatch):
     assert read_jsonl("mine.jsonl") == [record()]
     monkeypatch.setenv("TRAJECTORY_API_KEY", "another-key")
     assert "refused the key" in refusal(pull())
+    monkeypatch.setenv("TRAJECTORY_BASE_URL", "http://127.0.0.1:port")
+    assert "not a valid URL" in refusal(pull())
     monkeypatch.delenv("TRAJECTORY_API_KEY")
     assert "TRAJECTORY_API_KEY is not set" in refusal(pull())
     monkeypatch.setitem(sys.modules, "trajectory", None)
