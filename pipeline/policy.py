@@ -206,9 +206,8 @@ class Policy(Section):
     def from_config(cls, config: dict[str, Any]) -> "Policy":
         """The policy within a job's settings, such as a manifest's `config`."""
         reading = {key: value for key, value in config.get("input", {}).items() if key in Reading.model_fields}
-        return Policy(
-            **{key: value for key, value in config.items() if key in Policy.model_fields} | {"input": reading}
-        )
+        values = {key: value for key, value in config.items() if key in Policy.model_fields}
+        return Policy.model_validate(values | {"input": reading})
 
     @property
     def kept_fields(self) -> tuple[str, ...]:

@@ -17,8 +17,8 @@ _Z = 1.959963984540054
 
 def t_quantile(degrees: int) -> float:
     """Student's t at 97.5%: exact values where the series in 1/degrees is poor."""
-    if degrees <= 4:
-        return (12.7062, 4.3027, 3.1824, 2.7764)[degrees - 1]
+    if degrees <= 7:
+        return (12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469, 2.3646)[degrees - 1]
     terms = (
         (_Z**3 + _Z) / 4,
         (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,

@@ -10,7 +10,7 @@ from pipeline.cli.summary import shown_path
 from pipeline.cli.terminal import plain, show
 from pipeline.errors import Refused
 from pipeline.runs.atomic import workspace, written_aside
-from pipeline.runs.manifest import REPORT, normal_path, open_folders, refuse_as_output
+from pipeline.runs.manifest import REPORT, damage_in, normal_path, open_folders, refuse_as_output
 
 
 def main(arguments: list[str]) -> int:
@@ -25,13 +25,15 @@ def main(arguments: list[str]) -> int:
     elif storage.is_remote(folder):
         raise Refused("A run in S3 is never changed. Say where the report goes, as in --out report.html")
 
+    from polars.exceptions import PolarsError
+
     from pipeline.analysis.database import Database
     from pipeline.analysis.findings import findings
     from pipeline.analysis.report.page import run_page, sweep_page
 
     found = []
     if runs[0].path == folder:
-        with Database(runs) as database:
+        with Database(runs) as database, damage_in(runs, PolarsError):
             found = findings(database)
             page = run_page(database, found)
     else:

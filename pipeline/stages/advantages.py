@@ -7,7 +7,8 @@ import polars as pl
 
 from pipeline.policy import Advantage
 from pipeline.stages.groups import is_flat
-from pipeline.stages.rewards import finite
+from pipeline.stages.rewards import divide, finite
+from pipeline.stages.tally import Tally, of_its_group
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Baseline:
 
 def grpo(baseline: Baseline, settings: Advantage) -> pl.Expr:
     """(r - mean) / (std + epsilon)"""
-    return baseline.centred / (baseline.std + settings.epsilon * baseline.scale)
+    return divide(baseline.centred, baseline.std + settings.epsilon * baseline.scale)
 
 
 def dr_grpo(baseline: Baseline, _: Advantage) -> pl.Expr:
@@ -32,47 +33,30 @@ def dr_grpo(baseline: Baseline, _: Advantage) -> pl.Expr:
 
 def rloo(baseline: Baseline, _: Advantage) -> pl.Expr:
     """r - the mean of the others, which is (r - mean) * n / (n - 1)"""
-    return baseline.centred * (baseline.size / (baseline.size - 1.0)) / baseline.scale
+    return divide(baseline.centred * baseline.size, baseline.size - 1.0) / baseline.scale
 
 
 ESTIMATORS: dict[str, Callable[[Baseline, Advantage], pl.Expr]] = {"grpo": grpo, "dr_grpo": dr_grpo, "rloo": rloo}
 
 
-def add_scale(frame: pl.DataFrame) -> pl.DataFrame:
-    """Shrink groups whose squared rewards would overflow. A power of two changes no digit."""
-    huge = pl.col("@baseline").abs() > 1e100
-    if not frame.select(huge.any()).item():
-        return frame
-    return frame.with_columns(pl.when(huge.any().over("group_key")).then(2.0**-600).otherwise(1.0).alias("@scale"))
-
-
-def _scale(frame: pl.DataFrame) -> pl.Expr:
-    return pl.col("@scale") if "@scale" in frame else pl.lit(1.0)
-
-
-def baseline_statistics(frame: pl.DataFrame, settings: Advantage) -> dict[str, pl.Expr]:
+def add_baselines(frame: pl.DataFrame, groups: pl.DataFrame, settings: Advantage) -> pl.DataFrame:
+    """Give each group the `size`, `mean` and `std` of its baseline, and whether that has `no_contrast`."""
     reward = pl.col("@baseline")
-    scaled = reward * _scale(frame) if "@scale" in frame else reward
-    return {
-        "size": reward.count(),
-        "mean": scaled.mean(),
-        "std": scaled.std(settings.ddof),
-        "baseline_low": reward.min(),
-        "baseline_high": reward.max(),
-    }
+    tally = Tally(frame, reward, groups.height)
+    low, high = pl.lit(tally.min()), pl.lit(tally.max())
+    # Groups whose squared rewards would overflow are shrunk. A power of two changes no digit.
+    scale = pl.when((low < -1e100) | (high > 1e100)).then(2.0**-600).otherwise(1.0)
+    groups = groups.with_columns(no_contrast=is_flat(low, high), scale=scale)
+    if groups["scale"].min() != 1:
+        tally = Tally(frame, reward * of_its_group(groups["scale"]), groups.height)
+    return groups.with_columns(size=tally.count(), mean=tally.mean(), std=tally.std(settings.ddof))
 
 
-# On the table of groups. A group of one is flat too.
-NO_CONTRAST = is_flat(pl.col("baseline_low"), pl.col("baseline_high"))
-
-
-def advantage(frame: pl.DataFrame, groups: pl.DataFrame, settings: Advantage) -> pl.Expr:
-    """Each record's advantage within its group: exactly 0 where the group has no contrast."""
+def advantage(groups: pl.DataFrame, settings: Advantage) -> pl.Expr:
+    """Each record's advantage within its group: exactly 0 where that has no contrast, as a group of one hasn't."""
     if settings.estimator == "none":
         return pl.lit(None, pl.Float64)
-    flat, mean, std, size = (
-        pl.lit(column).gather("group_key") for column in groups.select(NO_CONTRAST, "mean", "std", "size")
-    )
-    scale = _scale(frame)
+    flat, mean, std, size = (of_its_group(groups[name]) for name in ("no_contrast", "mean", "std", "size"))
+    scale = pl.lit(1.0) if groups["scale"].min() == 1 else of_its_group(groups["scale"])
     baseline = Baseline(pl.col("shaped_reward") * scale - mean, std, size, scale)
     return pl.when(flat).then(0.0).otherwise(finite(ESTIMATORS[settings.estimator](baseline, settings)))

@@ -7,20 +7,17 @@ import polars as pl
 
 from pipeline.policy import Batching
 from pipeline.stages.columns import POSITION, UNDECIDED, field, first_that_applies, require
+from pipeline.stages.tally import Tally
 
 
-def add_lengths(frame: pl.DataFrame, batch: Batching) -> pl.DataFrame:
-    """`@tokens`: what each record that may train adds to a batch."""
+def add_lengths(frame: pl.DataFrame, groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
+    """Give each group its `tokens`. A record of unknown length counts as the group's longest; null if none is known."""
     if batch.max_tokens is None:
-        return frame
+        return groups
     require(frame, "output_tokens", "batch.max_tokens")
-    tokens = pl.col("output_tokens") + field(frame, "input_tokens").fill_null(0)
-    return frame.with_columns(pl.when(UNDECIDED).then(tokens.cast(pl.Float64)).alias("@tokens"))
-
-
-def length_statistics(batch: Batching) -> dict[str, pl.Expr]:
-    tokens = pl.col("@tokens")
-    return {"tokens": tokens.sum(), "measured": tokens.count(), "longest": tokens.max()} if batch.max_tokens else {}
+    length = pl.col("output_tokens") + field(frame, "input_tokens").fill_null(0)
+    known = Tally(frame, pl.when(UNDECIDED).then(length), groups.height)
+    return groups.with_columns(tokens=known.sum() + (groups["eligible"] - known.count()) * known.max())
 
 
 def _shuffled(seed: int) -> pl.Expr:
@@ -36,9 +33,8 @@ def _shuffled(seed: int) -> pl.Expr:
 
 def _pack(groups: pl.DataFrame, size: int, max_tokens: int) -> tuple[pl.Expr, bool]:
     """Fill each batch in turn until the next group would overfill it. Also says whether the last one is full."""
-    # A record of unknown length counts as its group's longest, and a group with no known length fills a batch.
-    tokens = pl.col("tokens") + (pl.col("eligible") - pl.col("measured")) * pl.col("longest")
-    bounded = tokens.fill_null(max_tokens + 1).clip(0, max_tokens + 1).cast(pl.Int128)
+    # A group of unknown length fills a batch.
+    bounded = pl.col("tokens").fill_null(max_tokens + 1).clip(0, max_tokens + 1).cast(pl.Int128)
     before = [0, *groups.select(bounded.cum_sum()).to_series()]
     starts = [0]
     while (start := starts[-1]) < groups.height:
@@ -52,7 +48,9 @@ def _pack(groups: pl.DataFrame, size: int, max_tokens: int) -> tuple[pl.Expr, bo
 
 def assign_batches(groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
     """Give the undecided groups a `group_index` and a `batch_id`, or the decision `remainder`."""
-    queue = groups.filter(UNDECIDED)
+    queue = groups.select(name for name in ("group_key", "tokens") if name in groups).filter(
+        groups["decision"].is_null()
+    )
     if batch.shuffle_seed is not None:
         queue = queue.sort(_shuffled(batch.shuffle_seed))
     if batch.max_tokens is None:
@@ -62,7 +60,7 @@ def assign_batches(groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
     placed = queue.select("group_key", group_index=POSITION.cast(pl.Int64), batch_id=batch_id.cast(pl.Int64))
     if batch.drop_last and not last_is_full:
         placed = placed.filter(pl.col("batch_id") < pl.col("batch_id").max())
-    has_place = pl.col("batch_id").is_not_null()
-    return groups.join(placed, on="group_key", how="left", maintain_order="left").with_columns(
-        first_that_applies({"admitted": has_place, "remainder": ~has_place})
-    )
+    unplaced = pl.Series(dtype=pl.Int64).extend_constant(None, groups.height)
+    places = {name: unplaced.clone().scatter(placed["group_key"], placed[name]) for name in ("group_index", "batch_id")}
+    has_place = pl.lit(places["batch_id"].is_not_null())
+    return groups.with_columns(first_that_applies({"admitted": has_place, "remainder": ~has_place}), **places)

@@ -6,11 +6,11 @@ import polars as pl
 
 from pipeline.meanings import including_flag
 from pipeline.policy import Policy
-from pipeline.stages.advantages import NO_CONTRAST
 from pipeline.stages.decide import Outcome
 from pipeline.stages.endings import UNUSABLE, describe_unusable
 from pipeline.stages.groups import is_ungrouped
 from pipeline.stages.rewards import INCLUDED
+from pipeline.stages.tally import Tally, of_its_group
 
 _MESSAGES = {
     "unusable": "Records that can't be used: {count}. {unusable}",
@@ -36,13 +36,15 @@ def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
         passed=passed.sum(),
         endings=pl.col("ending").filter(passed).unique().cast(pl.String).implode(),
     ).row(0)
-    records = pl.col("records").cast(pl.Int64)
-    counts = outcome.groups.select(
-        all_alone=((records.max() == 1) & (pl.len() > 1)).fill_null(False) * pl.len(),
-        oversized_groups=(records > policy.groups.size).sum() if policy.groups.size else 0,
-        no_contrast=(admitted & NO_CONTRAST).sum() - ungrouped,
-        zero_outranks=(admitted & pl.col("has_included") & (pl.col("low") < 0)).sum(),
-    ).row(0, named=True)
+    groups = outcome.groups
+    sizes = Tally(outcome.records, pl.lit(1), groups.height).count()
+    outranked = admitted & INCLUDED & of_its_group(groups["low"] < 0)
+    counts = {
+        "all_alone": groups.height if groups.height > 1 and sizes.max() == 1 else 0,
+        "oversized_groups": (sizes > policy.groups.size).sum() if policy.groups.size else 0,
+        "no_contrast": groups.select((admitted & pl.col("no_contrast")).sum()).item() - ungrouped,
+        "zero_outranks": outcome.records.select(pl.col("group_key").filter(outranked).n_unique()).item(),
+    }
     if counts["all_alone"]:
         counts["no_contrast"] = 0
     if ungrouped:

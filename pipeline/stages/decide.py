@@ -13,6 +13,7 @@ from pipeline.stages.columns import FIELD_TYPES, UNDECIDED, field, record_id, re
 from pipeline.stages.duplicates import mark_duplicates
 from pipeline.stages.eligibility import screen
 from pipeline.stages.evaluation import evaluation_columns
+from pipeline.stages.tally import of_its_group
 from pipeline.stages.validation import in_arrival_order, validate
 from pipeline.vocabulary import DECISION_COLUMNS, ORDER, SCALAR_FIELDS, Status, kept_name
 
@@ -73,28 +74,24 @@ def judge_records(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
 
 def _settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Hand each group's decision, place and advantages down to its undecided records."""
-    decision, group_index, batch_id = (
-        pl.lit(table[name]).gather("group_key") for name in ("decision", "group_index", "batch_id")
-    )
+    decision, group_index, batch_id = (of_its_group(table[name]) for name in ("decision", "group_index", "batch_id"))
     admitted = UNDECIDED & (decision == "admitted")
     return frame.with_columns(
         decision=pl.coalesce("decision", decision),
         advantage=pl.when(admitted & ~groups.is_ungrouped(frame, policy)).then(
-            advantages.advantage(frame, table, policy.advantage)
+            advantages.advantage(table, policy.advantage)
         ),
         group_index=pl.when(UNDECIDED).then(group_index),
         batch_id=pl.when(UNDECIDED).then(batch_id),
-    ).drop("@baseline", "@longest", "@masked", "@scale", "@tokens", strict=False)
+    ).drop("@baseline", "@masked", strict=False)
 
 
 def decide_groups(frame: pl.DataFrame, trips: list[dict[str, Any]], policy: Policy) -> Outcome:
     """The remaining decisions, for judged records that have a `group_key`."""
     frame = rewards.add_shaped_reward(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
-    frame = batches.add_lengths(advantages.add_scale(frame), policy.batch)
-    statistics = advantages.baseline_statistics(frame, policy.advantage) | batches.length_statistics(policy.batch)
-    table = batches.assign_batches(
-        groups.judge_groups(groups.summarise_groups(frame, statistics), policy), policy.batch
-    )
+    table = groups.judge_groups(groups.summarise_groups(frame), policy)
+    table = batches.assign_batches(batches.add_lengths(frame, table, policy.batch), policy.batch)
+    table = advantages.add_baselines(frame, table, policy.advantage)
     return Outcome(_settle(frame, table, policy), table, trips)
 
 

@@ -25,11 +25,14 @@ def _refuse_conflicts(copies: pl.DataFrame, identity: list[str]) -> None:
     )
 
 
-def mark_duplicates(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
-    """Ready beats not ready, then a platform ending beats any other, then the latest wins."""
+def mark_duplicates(frame: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
+    """Ready beats not ready, then a platform ending beats any other, then the latest wins.
+
+    Copies must also agree in the columns `within`.
+    """
     if "trajectory_id" not in frame or reading.on_conflict == "keep_all":
         return frame
-    identity = [name for name in IDENTITY if name in frame]
+    identity = [name for name in (*IDENTITY, *within) if name in frame]
     # The hash only narrows the search: candidates are compared by value below.
     hashes = frame["trajectory_id"].hash()
     if hashes.n_unique() == frame.height:

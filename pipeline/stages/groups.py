@@ -13,7 +13,7 @@ from pipeline.stages.columns import (
     record_id,
     require,
 )
-from pipeline.stages.rewards import INCLUDED
+from pipeline.stages.tally import Tally, group_count
 from pipeline.vocabulary import kept_name
 
 DEFAULT_KEY = ("run_id", "environment", "step", "task_id", "group_id")
@@ -62,27 +62,13 @@ def is_flat(low: pl.Expr, high: pl.Expr) -> pl.Expr:
     return high - low <= 1e-6 * pl.max_horizontal(low.abs(), high.abs()) + 1e-12
 
 
-def summarise_groups(frame: pl.DataFrame, statistics: dict[str, pl.Expr]) -> pl.DataFrame:
-    """One row per `group_key`, in order, with what the group rules need and the given statistics."""
-    reward = pl.col("@standing")
-    statistics = {
-        "records": pl.len(),
-        "eligible": reward.count(),
-        "low": reward.min(),
-        "high": reward.max(),
-        "has_included": INCLUDED.any(),
-        **statistics,
-    }
-    needed = {name for statistic in statistics.values() for name in statistic.meta.root_names()} - {"@standing"}
-    return (
-        frame.lazy()
-        .select("group_key", *needed, pl.when(UNDECIDED).then("training_reward").alias("@standing"))
-        .drop_nulls("group_key")
-        # Summed in arrival order, a group's mean has the same last bit whatever else is in the table.
-        .sort("group_key", maintain_order=True)
-        .group_by("group_key", maintain_order=True)
-        .agg(**statistics)
-        .collect(engine="in-memory")
+def summarise_groups(frame: pl.DataFrame) -> pl.DataFrame:
+    """One row per `group_key`, in order, with what the group rules need."""
+    groups = group_count(frame)
+    standing = Tally(frame, pl.when(UNDECIDED).then("training_reward"), groups)
+    keys = pl.int_range(groups, dtype=pl.UInt32, eager=True)
+    return pl.DataFrame(
+        {"group_key": keys, "eligible": standing.count(), "low": standing.min(), "high": standing.max()}
     )
 
 
@@ -90,7 +76,7 @@ def judge_groups(groups: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     """Give rejected groups their decision. The rules see `training_reward`, before penalties."""
     low, high = pl.col("low"), pl.col("high")
     flat = is_flat(low, high)
-    rules = {"small_group": pl.col("eligible").cast(pl.Int64) < policy.groups.smallest}
+    rules = {"small_group": pl.col("eligible") < policy.groups.smallest}
     if not policy.train_on_all_fail:
         rules["all_fail"] = flat & (low <= 0)
     if not policy.train_on_all_pass:

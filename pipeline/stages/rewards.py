@@ -6,6 +6,7 @@ import polars as pl
 
 from pipeline.policy import Penalty, Policy, Reward
 from pipeline.stages.columns import UNDECIDED, got_past, require
+from pipeline.stages.tally import Tally, group_count, of_its_group
 from pipeline.vocabulary import COMPONENT
 
 # An eligible record that is not a graded normal ending is there because a flag included it.
@@ -14,6 +15,11 @@ INCLUDED = pl.col("@included")
 
 def finite(value: pl.Expr) -> pl.Expr:
     return value.clip(-sys.float_info.max, sys.float_info.max)
+
+
+def divide(top: pl.Expr, bottom: pl.Expr | float) -> pl.Expr:
+    """Correctly rounded. Polars multiplies by the inverse of a constant divisor, and then 49 / 49 is below 1."""
+    return top / (top * 0.0 + bottom)
 
 
 def grade(reward: Reward) -> pl.Expr:
@@ -25,7 +31,7 @@ def grade(reward: Reward) -> pl.Expr:
         value = pl.when(value.is_not_null() & total.is_finite()).then(total)
     if reward.range:
         low, high = reward.range
-        value = (value.clip(low, high) - low) / (high - low)
+        value = divide(value.clip(low, high) - low, high - low)
     return value
 
 
@@ -43,9 +49,11 @@ def _cost(tokens: pl.Expr, longest: pl.Expr, penalty: Penalty) -> pl.Expr:
     cost = pl.lit(0.0)
     overlong = penalty.overlong
     if overlong.max_tokens and overlong.buffer:
-        cost += overlong.weight * ((tokens - (overlong.max_tokens - overlong.buffer)) / overlong.buffer).clip(0.0, 1.0)
+        cost += overlong.weight * divide(tokens - (overlong.max_tokens - overlong.buffer), overlong.buffer).clip(
+            0.0, 1.0
+        )
     if penalty.length.weight:
-        cost += penalty.length.weight * pl.when(longest > 0).then((tokens / longest).clip(0.0, 1.0)).otherwise(0.0)
+        cost += penalty.length.weight * pl.when(longest > 0).then(divide(tokens, longest).clip(0.0, 1.0)).otherwise(0.0)
     return cost.fill_null(0.0)
 
 
@@ -59,8 +67,8 @@ def add_shaped_reward(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     penalty = policy.penalty
     if penalty.overlong.max_tokens or penalty.length.weight:
         require(frame, "output_tokens", "penalty.length" if penalty.length.weight else "penalty.overlong")
-        tokens, longest = pl.col("output_tokens"), pl.col("@longest")
-        frame = frame.with_columns(pl.when(got_past("filtered")).then(tokens).max().over("group_key").alias("@longest"))
+        tokens = pl.col("output_tokens")
+        longest = of_its_group(Tally(frame, pl.when(got_past("filtered")).then(tokens), group_count(frame)).max())
         cost = _cost(pl.when(INCLUDED | tokens.is_null()).then(longest).otherwise(tokens), longest, penalty)
         shaped, masked = finite(shaped - cost), finite(masked - cost)
     baseline = pl.when(UNDECIDED).then(shaped)

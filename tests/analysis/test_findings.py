@@ -85,7 +85,7 @@ def test_each_fires_alone(run_of, code):
 
 
 def test_an_outage_is_found_where_it_trains_as_zero(run_of):
-    assert "40 x SANDBOX_LOST (no node)" in found(run_of(FAULTS["outage"][0], "train_on_error=true"))["outage"].evidence
+    assert "40 x SANDBOX_LOST: no node" in found(run_of(FAULTS["outage"][0], "train_on_error=true"))["outage"].evidence
 
 
 def charts(page):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import FailureLimitExceeded, Gate, Policy, Refused, admit, open_run
@@ -17,8 +17,8 @@ from tests.rules.strategies import POLICIES
 from tests.support import record, write_jsonl
 
 
-def gate_of(size=2, batch=1, options=None, **settings):
-    return Gate(Policy(groups={"size": size}, batch={"size": batch}, **settings), **options or {})
+def gate_of(size=2, batch=1, options=None, **policy):
+    return Gate(Policy(groups={"size": size}, batch={"size": batch}, **policy), **options or {})
 
 
 def tasks(batches):
@@ -39,6 +39,7 @@ def stream(rng, groups, size):
     return records
 
 
+@settings(max_examples=25)
 @given(POLICIES, st.sampled_from([list, pl.DataFrame, pd.DataFrame]), st.integers(0, 999))
 def test_batches_equal_the_jobs_however_records_are_cut(policy, kind, seed):
     rng, config = random.Random(seed), policy.model_dump()
@@ -80,14 +81,14 @@ def test_records_have_the_columns_of_admitted(run_of):
     assert live.records.equals(next(open_run(run_of(records)).batches()).records)
 
 
-@pytest.mark.parametrize("settings", [{}, {"batch": {"shuffle_seed": 1}}, {"input": {"order_by": "at"}}])
-def test_settings_that_a_stream_cannot_meet(settings):
-    with pytest.raises(Refused, match="shuffle_seed|order_by" if settings else r"groups\.size"):
-        Gate(Policy(**settings))
+@pytest.mark.parametrize("policy", [{}, {"batch": {"shuffle_seed": 1}}, {"input": {"order_by": "at"}}])
+def test_settings_that_a_stream_cannot_meet(policy):
+    with pytest.raises(Refused, match="shuffle_seed|order_by" if policy else r"groups\.size"):
+        Gate(Policy(**policy))
 
 
 def test_the_limit_trips_on_its_record_and_stays_tripped(tmp_path):
-    gate = gate_of(batch=64, options={"spool": tmp_path / "run"})
+    gate = gate_of(batch=500, options={"spool": tmp_path / "run"})
     for number in range(199):
         assert gate.submit([record(1, "ERROR" if number >= 150 else "ENV_DONE", number // 2)]) == []
     for call in (

@@ -153,3 +153,9 @@ def test_a_seed_always_gives_the_same_shuffle():
     one, two = (admit(records, Policy(batch={"shuffle_seed": seed}))["group_index"].to_list() for seed in (0, 1))
     assert sorted(one) == sorted(two) == list(range(8))
     assert one == [6, 5, 7, 0, 3, 2, 1, 4] != two
+
+
+def test_the_top_of_a_range_is_exactly_1():
+    for count in (1, 3):
+        table = admit([record(49)] * count, Policy(reward={"range": [0, 49]}, train_on_all_pass=False))
+        assert table.select("training_reward", "decision").rows() == [(1, "all_pass")] * count

@@ -111,7 +111,13 @@ def failure_rate(axes: Axes, database: Database, manifest: Manifest) -> bool:
             pl.DataFrame({"rate": failed.cast(pl.Float32).rolling_mean(window)}).with_row_index("x", 1).drop_nulls()
             .group_by(span=pl.col("x") // ceil(len(failed) / 400)).agg(pl.col("x", "rate").max()).sort("x")
         )  # fmt: skip
-        label = "failures" if len(runs) == 1 else f"run {str(run[0])[-14:]}"
+        label = (
+            "failures"
+            if len(runs) == 1
+            else f"run {run[0]!a}"
+            if len(str(run[0])) < 15
+            else f"run ...{str(run[0])[-12:]!a}"
+        )
         axes.plot(line["x"], line["rate"], label=label, marker="o" if line.height == 1 else None)
     if limit["window"]:
         axes.axhline(limit["max_rate"], color=RED, linestyle="--", label="limit")

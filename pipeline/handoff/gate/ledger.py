@@ -115,7 +115,7 @@ class Ledger:
             if policy.input.on_conflict == "refuse"
             else policy.input
         )
-        frame = mark_duplicates(decide.understand(frame.with_columns(numbers), reading), reading)
+        frame = mark_duplicates(decide.understand(frame.with_columns(numbers), reading), reading, "@queued")
         frame = frame.with_columns(group_key=pl.when(pl.col("decision").ne_missing("duplicate")).then("@queued"))
         outcome = decide.decide_groups(decide.judge_records(frame, policy), trips, policy)
         frame, table = outcome.records, outcome.groups

@@ -1,0 +1,105 @@
+import gzip
+import io
+import json
+
+import polars as pl
+import pytest
+
+from pipeline import Refused, open_run, s3
+from pipeline.runs import destination
+from tests.integrations.s3_server import s3_server
+from tests.support import SAMPLE, read_jsonl, refusal
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        with s3_server() as (variables, client):
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            s3._store.cache_clear()
+            client.put_object(Bucket="bucket", Key="in/a.jsonl", Body=SAMPLE.read_bytes())
+            yield client
+
+
+def keys(bucket, prefix):
+    return [
+        each["Key"][len(prefix) :]
+        for each in bucket.list_objects_v2(Bucket="bucket", Prefix=prefix).get("Contents", [])
+    ]
+
+
+def as_table(write):
+    table, file = pl.DataFrame(read_jsonl(SAMPLE), infer_schema_length=None), io.BytesIO()
+    getattr(table if "parquet" in write else table.select(~pl.selectors.nested()), write)(file)
+    return file.getvalue()
+
+
+FILES = {
+    "r [1]=é.jsonl": SAMPLE.read_bytes,
+    "r.jsonl.gz": lambda: gzip.compress(SAMPLE.read_bytes()),
+    "r [1]=é.parquet": lambda: as_table("write_parquet"),
+    "r.csv": lambda: as_table("write_csv"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_run_in_s3_equals_the_local_one(cli, bucket, tmp_path, name, format):
+    folder = f"s3://bucket/{tmp_path.name}"
+    (tmp_path / name).write_bytes(content := FILES[name]())
+    bucket.put_object(Bucket="bucket", Key=f"{tmp_path.name}/in/{name}", Body=content)
+    settings = ("batch.size=7", "batch.shuffle_seed=1", f"output.format={format}")
+    result = cli("run", f"input.path={folder}/in/", f"output.dir={folder}/out", *settings)
+    assert result.code == cli("run", f"input.path={name}", "output.dir=out", *settings).code == 0, result
+    remote, local = open_run(f"{folder}/out"), open_run("out")
+    assert remote.decisions.equals(local.decisions)
+    assert all(a.records.equals(b.records) for a, b in zip(remote.batches(), local.batches(), strict=True))
+    assert remote.sql("from admitted").equals(local.sql("from admitted"))
+
+
+def test_a_repeat_is_recognised_and_overwriting_is_refused(cli, bucket):
+    run = ("run", "input.path=s3://bucket/in/*.jsonl", "output.dir=s3://bucket/once")
+    cli(*run)
+    before = keys(bucket, "once/")
+    assert "already there" in cli(*run).out
+    assert "never overwritten" in refusal(cli(*run, "batch.size=1", "output.overwrite=true"))
+    assert keys(bucket, "once/") == before
+    assert "does not exist" in refusal(cli("run", "input.path=s3://bucket/nothing", "output.dir=out"))
+
+
+def test_without_its_manifest_there_is_no_run_and_a_rerun_clears_up(cli, bucket, monkeypatch):
+    run = ("run", "input.path=s3://bucket/in/a.jsonl", "output.dir=s3://bucket/killed")
+    with monkeypatch.context() as killed:
+        killed.setattr(destination.RemoteDestination, "commit", lambda *_: None)
+        killed.setattr(destination.RemoteDestination, "clear_leftovers", lambda *_: None)
+        cli(*run)
+    assert len(keys(bucket, "killed/")) == 2
+    with pytest.raises(Refused, match="not a run folder"):
+        open_run("s3://bucket/killed")
+    assert (cli(*run).code, len(keys(bucket, "killed/"))) == (0, 3)
+
+
+def test_of_two_racing_jobs_one_wins_whole(cli, bucket, monkeypatch):
+    run, commit = (
+        ("run", "input.path=s3://bucket/in", "output.dir=s3://bucket/race"),
+        destination.RemoteDestination.commit,
+    )
+
+    def overtaken(self, manifest):
+        monkeypatch.setattr(destination.RemoteDestination, "commit", commit)
+        cli(*run, "batch.size=1")
+        commit(self, manifest)
+
+    monkeypatch.setattr(destination.RemoteDestination, "commit", overtaken)
+    assert "finished a run" in refusal(cli(*run))
+    assert (len(list(open_run("s3://bucket/race").batches())), len(keys(bucket, "race/"))) == (48, 3)
+
+
+def test_a_sweep_and_its_questions(cli, bucket):
+    cli("sweep", "input.path=s3://bucket/in", "output.dir=s3://bucket/s", "batch.size=8,16")
+    assert json.loads(cli("sql", "s3://bucket/s", "select max(batches) n from runs", "--format=json").out) == [{"n": 6}]
+    assert cli("report", "s3://bucket/s/0", "--out", "report.html").code == 0
+    assert cli("export", "s3://bucket/s/1", "--to=batches", "--out", "winner").code == 0
+    assert len(list(open_run("winner").batches())) == 3
