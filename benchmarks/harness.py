@@ -55,6 +55,15 @@ def timed(command, **options):
     return Timing(seconds, max(peak, usage.ru_maxrss * 1024) / 1e9)
 
 
+def _warm(command):
+    """Read the inputs that a command names, so that every contender finds them in the file cache."""
+    folders = (Path(str(argument).removeprefix("input.path=")) for argument in command)
+    for path in (path for folder in folders if folder.parent == WORK for path in folder.iterdir()):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def side_by_side(commands, repeats):
     """Each command's median, over interleaved runs. A command is a function of its fresh output folder."""
     timings = {name: [] for name in commands}
@@ -62,6 +71,7 @@ def side_by_side(commands, repeats):
         for name, command in commands.items():
             shutil.rmtree(out := output_of(name), ignore_errors=True)
             os.sync()
+            _warm(command(out))
             timings[name].append(timed(command(out)))
     return {name: Timing(*map(median, zip(*found, strict=True))) for name, found in timings.items()}
 

@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def as_array(folder):
 SHAPES = {
     "one huge file": lambda folder: deal(folder, agent_lines(), 10**9),
     "20,000 small files": lambda folder: deal(folder, agent_lines(), 5),
-    "gzip": lambda folder: deal(folder, agent_lines(), 12_500, lambda *file: gzip.open(*file, 1), "jsonl.gz"),
+    "gzip": lambda folder: deal(folder, agent_lines(), 12_500, partial(gzip.open, compresslevel=1), "jsonl.gz"),
     "zstd": lambda folder: deal(folder, agent_lines(), 12_500, zstd_open, "jsonl.zst"),
     "1 MB records": lambda folder: deal(folder, megabyte_records(), 100),
     "groups spread over all files": lambda folder: deal(

@@ -1,5 +1,6 @@
 """What runs the tasks of a pass over the payload: this machine's cores, or (see `runs.ray_engine`) a cluster."""
 
+import gc
 import os
 import signal
 import threading
@@ -39,6 +40,7 @@ def _start_worker() -> None:
             parent.join()
         os._exit(1)
 
+    gc.set_threshold(200_000, 50, 100)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 

@@ -27,6 +27,26 @@ FieldPath = Annotated[str, Field(pattern=r"^[^@^*]")]
 OneOrMany = BeforeValidator(_as_list)
 
 
+class UnknownSetting(ValueError):
+    def __init__(self, key: str, value: Any, known: list[str]) -> None:
+        while isinstance(value, dict) and value:
+            inner, value = next(iter(value.items()))
+            key = f"{key}.{inner}"
+        self.key, self.known = key, known
+        super().__init__(self.below(""))
+
+    def below(self, section: str) -> str:
+        """The message, with keys spelt from the top."""
+        key, known = section + self.key, [section + name for name in self.known]
+        misplaced = [name for name in known if name.endswith(f".{self.key}")]
+        hint = (
+            f" Did you mean {misplaced[0]}?"
+            if misplaced
+            else did_you_mean(key, known if section else [*known, "recipe"])
+        )
+        return f"{key} is not a setting.{hint}"
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -35,7 +55,7 @@ class Section(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"{key} is not a setting.{did_you_mean(str(key), cls.dotted_keys())}")
+                raise UnknownSetting(str(key), given[key], cls.dotted_keys())
         return given
 
     @classmethod

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from pipeline.errors import Refused
-from pipeline.policy import OneOrMany, Policy, Reading, Section, Size, section
+from pipeline.policy import OneOrMany, Policy, Reading, Section, Size, UnknownSetting, section
 from pipeline.vocabulary import SCALAR_FIELDS
 
 Location = Annotated[str, Field(min_length=1)]
@@ -77,6 +77,8 @@ def validate_settings(config: dict[str, Any]) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+        if isinstance(cause := problem.get("ctx", {}).get("error"), UnknownSetting):
+            raise Refused(f"{cause.below(key and key + '.')} `admit run --cfg job` lists them all.") from None
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         given = "" if isinstance(problem["input"], dict) else f"={problem['input']}"
-        raise Refused(f"{key}{given}: {message}" if key else message) from None
+        raise Refused(f"{key}{given}: {message}" if given or key not in message else message) from None

@@ -69,8 +69,8 @@ def open_raw(path: str) -> io.RawIOBase:
     return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
 
 
-def open_read(path: str) -> io.BufferedReader:
-    return io.BufferedReader(open_raw(path), 8 * BUFFER if is_remote(path) else 1 << 16)
+def open_read(path: str, raw: io.RawIOBase | None = None) -> io.BufferedReader:
+    return io.BufferedReader(raw or open_raw(path), 8 * BUFFER if is_remote(path) else 1 << 16)
 
 
 def read(path: str) -> bytes:

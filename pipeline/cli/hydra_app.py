@@ -22,7 +22,6 @@ from yaml import YAMLError
 
 from pipeline.cli.overrides import normalise
 from pipeline.errors import Refused, did_you_mean
-from pipeline.settings import Settings, validate_settings
 from pipeline.shipped import shipped
 
 
@@ -68,13 +67,13 @@ def _without_hydra(config: DictConfig) -> DictConfig:
     return config
 
 
-def settings_of(config: DictConfig) -> Settings:
+def values_of(config: DictConfig) -> dict[str, Any]:
     with refusing_bad_config():
         job = _without_hydra(config)
         values = cast(dict[str, Any], OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     if "recipe" in values:
         raise Refused("A recipe file must start with the line `# @package _global_`, and is chosen with recipe=<name>.")
-    return validate_settings(values)
+    return values
 
 
 class App:
@@ -99,6 +98,9 @@ class App:
     def compose(self) -> DictConfig:
         with refusing_bad_config():
             return self.hydra.compose_config(self.config_name, self.overrides, self.mode)
+
+    def values(self) -> dict[str, Any]:
+        return values_of(self.compose())
 
     def compose_jobs(self, jobs: list[list[str]]) -> Iterator[DictConfig]:
         """Each sweep job's config. Reading the files takes most of the time, so jobs with the same ones share that."""

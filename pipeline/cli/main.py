@@ -1,6 +1,7 @@
 """Reading the command line, and turning errors into one message and an exit code."""
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -91,7 +92,11 @@ def _terminate(number: int, frame: FrameType | None) -> NoReturn:
 def script() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Admit does no linear algebra, and the records that it makes by the million hold no cycles to look for.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000, 50, 100)
     code = main()
     if code == 128 + signal.SIGPIPE:
         os._exit(code)  # An orderly exit would try the closed pipe again.
+    gc.freeze()  # Spares the exit a last look at every object.
     sys.exit(code)

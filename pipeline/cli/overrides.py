@@ -7,10 +7,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from pipeline.errors import Refused, did_you_mean
-from pipeline.settings import Settings
+from pipeline.errors import Refused
 
-_OPEN_MAPS = ("input.columns.", "input.endings.", "reward.weights.")
 _TEXT = (
     "input.path",
     "output.dir",
@@ -48,8 +46,8 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
 
 
 def normalise(overrides: Sequence[str], config_groups: Sequence[str], *, sweeping: bool) -> list[str]:
-    """Refuse unknown keys. Known ones are set whether or not the user's own config file lists them."""
-    settings, normal = Settings.dotted_keys(), []
+    """Each key is set whether or not a config file lists it. Validation says which keys exist."""
+    normal = []
     for override in overrides:
         written, equals, value = override.partition("=")
         key = written.lstrip("+~")
@@ -57,10 +55,6 @@ def normalise(overrides: Sequence[str], config_groups: Sequence[str], *, sweepin
             normal.append(override)
         elif not equals:
             raise Refused(f"{override} is not a setting. Settings are key=value, as in input.path={override}")
-        elif key not in settings and not key.startswith(_OPEN_MAPS):
-            ends = [known for known in settings if known.endswith(f".{key}")]
-            hint = did_you_mean(key, [*settings, *config_groups]) if len(ends) != 1 else f" Did you mean {ends[0]}?"
-            raise Refused(f"{key} is not a setting.{hint} `admit run --cfg job` lists them all.")
         else:
             is_text = key in _TEXT or key.startswith("input.columns.")
             normal.append(f"++{key}={_as_text(key, value, sweeping) if is_text else value}")

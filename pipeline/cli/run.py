@@ -2,12 +2,17 @@
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from pipeline.cli.arguments import Parser
+from pipeline.cli.meanwhile import while_importing
 from pipeline.cli.summary import summary
 from pipeline.cli.terminal import plain, progress_line, show
 from pipeline.meanings import describe_outcome
 from pipeline.vocabulary import EXIT_CODES
+
+if TYPE_CHECKING:
+    from pipeline.cli.hydra_app import App
 
 EPILOG = """\
 common settings:
@@ -45,20 +50,27 @@ def parse(command: str, epilog: str, arguments: list[str]) -> argparse.Namespace
     return parser.parse_intermixed_args(arguments)
 
 
-def execute(options: argparse.Namespace) -> int:
-    from pipeline.cli.hydra_app import App, settings_of
-    from pipeline.runs.job import run_job
-    from pipeline.runs.manifest import encode
+def _app(options: argparse.Namespace) -> "App":
+    from pipeline.cli.hydra_app import App
 
-    app = App(options.config_dir, options.config_name, options.settings, sweeping=options.multirun)
-    if options.cfg:
-        app.print_config(options.cfg, options.package, options.resolve)
-        return 0
-    if options.multirun:
+    return App(options.config_dir, options.config_name, options.settings, sweeping=options.multirun)
+
+
+def execute(options: argparse.Namespace) -> int:
+    if options.multirun and not options.cfg:
         from pipeline.cli.multirun import multirun
 
-        return multirun(app, as_json=options.json)
-    settings = settings_of(app.compose())
+        return multirun(_app(options), as_json=options.json)
+    values = while_importing("pipeline.runs.job", lambda: _app(options).values())
+
+    from pipeline.runs.job import run_job
+    from pipeline.runs.manifest import encode
+    from pipeline.settings import validate_settings
+
+    settings = validate_settings(values)
+    if options.cfg:
+        _app(options).print_config(options.cfg, options.package, options.resolve)
+        return 0
     with progress_line() as progress:
         finished = run_job(settings, progress)
     manifest = finished.run.manifest

@@ -1,19 +1,17 @@
 """The batch job: read the deciding fields, decide, copy the admitted payload, and put the run folder in place."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from posixpath import basename
-
-import xxhash
 
 from pipeline import storage
 from pipeline.engine import Engine, LocalEngine, Progress
 from pipeline.errors import Refused
 from pipeline.runs.destination import Destination, destination, refuse_if_it_holds
 from pipeline.runs.manifest import RunFolder, normal_path
-from pipeline.runs.rollouts import Rollouts
+from pipeline.runs.rollouts import Rollouts, digest
+from pipeline.runs.writing import write_run
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
@@ -26,20 +24,10 @@ class Finished:
     repeated: bool
 
 
-def _digest(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
-
-
-def run_key(settings: Settings, rollouts: Rollouts) -> str:
-    """Equal for two jobs exactly when their settings and inputs are."""
-    names = [file.path if settings.input.path_fields else file.source for file in rollouts.files]
-    return _digest(settings.result_settings(), names, rollouts.fingerprints)
-
-
 def default_folder(name: str, *identity: object) -> str:
     """Named so that the same command finds its run again, and another command doesn't collide with it."""
     plain = "".join(letter for letter in name if letter.isalnum() or letter in "-_")
-    return f"runs/{plain or 'run'}-{_digest(*identity)[:8]}"
+    return f"runs/{plain or 'run'}-{digest(*identity)[:8]}"
 
 
 def with_paths(settings: Settings) -> Settings:
@@ -87,7 +75,7 @@ def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination)
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
     if (run := place.existing()) is None:
         return None
-    same = run.manifest["key"] == run_key(settings, rollouts)
+    same = run.manifest["key"] == rollouts.key_for(settings)
     if same and run.is_whole():
         return run
     place.refuse_unless_replaceable(run)
@@ -102,10 +90,7 @@ def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination)
 
 def build(place: Destination, settings: Settings, rollouts: Rollouts, key: str | None = None) -> RunFolder:
     try:
-        records = rollouts.records
-        from pipeline.runs.writing import write_run  # Late, like all that needs Polars: reading starts first.
-
-        manifest = write_run(records, settings, rollouts, place, key or run_key(settings, rollouts))
+        manifest = write_run(settings, rollouts, place, key)
     except Exception:
         # Whatever went wrong, an input that moved is the likelier cause.
         refuse_if_changed(rollouts.files)

@@ -1,19 +1,25 @@
 """A job's input, read at most once however many jobs share it."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+import polars as pl
+import xxhash
 
 from pipeline.engine import Engine, Progress, reported
 from pipeline.settings import Settings
 from pipeline.sources import scan
+from pipeline.sources.assembly import Assembly
 from pipeline.sources.discovery import Discovery
-from pipeline.sources.files import fingerprint
 from pipeline.sources.pieces import Report
 from pipeline.sources.request import request_for
+from pipeline.sources.spans import fingerprint
+from pipeline.stages.decide import prepare
 
-if TYPE_CHECKING:
-    import polars as pl
+
+def digest(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
 
 
 class Rollouts:
@@ -25,17 +31,20 @@ class Rollouts:
         self.engine, self.scratch, self.progress = engine, scratch, progress
         self.reports: list[Report] = []
 
+    def records_for(self, job: Settings) -> pl.DataFrame:
+        """The narrow table, with the decisions that no policy can change. It is not kept beyond the last job."""
+        records = self._records
+        if job is self._jobs[-1]:
+            del self._records
+        return records
+
     @cached_property
-    def records(self) -> "pl.DataFrame":
-        """The narrow table, with the decisions that no policy can change. Reading it also fills `reports`."""
+    def _records(self) -> pl.DataFrame:
+        """Reading also fills `reports`."""
         settings = self._jobs[0].input
         request = request_for(self._jobs, format=settings.format, scorer=settings.scorer, encoding=settings.encoding)
         payload = any(job.output.payload for job in self._jobs)
         total, results = scan.start_scan(self.files, request, self.engine, self.scratch, payload=payload)
-        # Imported while the workers read.
-        from pipeline.sources.assembly import Assembly
-        from pipeline.stages.decide import prepare
-
         assembly = Assembly(self.files, settings.path_fields, settings.order_by)
         records = prepare(assembly.tables(reported(results, total, self.progress, "Reading")), settings)
         self.reports = list(assembly.reports.values())
@@ -47,6 +56,11 @@ class Rollouts:
             self.progress("Comparing the input with the existing run's", 0)
             return scan.fingerprints(self.files, self.engine)
         return [fingerprint(file, report.block_hashes) for file, report in zip(self.files, self.reports, strict=True)]
+
+    def key_for(self, job: Settings) -> str:
+        """Equal for two jobs exactly when their settings and inputs are."""
+        names = [file.path if job.input.path_fields else file.source for file in self.files]
+        return digest(job.result_settings(), names, self.fingerprints)
 
     @property
     def passed_over(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from io import BytesIO
 from typing import Any
 
 import polars as pl
@@ -10,12 +11,12 @@ from pipeline import __version__, storage
 from pipeline.policy import Policy
 from pipeline.runs.destination import Destination
 from pipeline.runs.manifest import FORMAT_VERSION, Manifest
-from pipeline.runs.payload.plan import write_admitted
+from pipeline.runs.payload.plan import placing_columns, write_admitted
 from pipeline.runs.payload.shards import Parts, Written
 from pipeline.runs.rollouts import Rollouts
 from pipeline.settings import Settings
 from pipeline.stages.cautions import cautions
-from pipeline.stages.decide import Outcome, decide, decisions_table
+from pipeline.stages.decide import Outcome, as_words, coded_decisions, decide
 from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, commonest_causes
 from pipeline.stages.groups import group_key
 from pipeline.stages.rewards import finite
@@ -25,8 +26,12 @@ _ROWS_A_FILE = 1 << 19
 
 
 def write_decisions(table: pl.DataFrame, path: str) -> dict[str, Any]:
+    # Codes are written three times as fast as their words. Parquet stores both alike, and with the metadata of the
+    # worded table every reader sees plain text.
+    as_words(table.clear()).write_parquet(worded := BytesIO())
+    metadata = pl.read_parquet_metadata(worded.getvalue())
     with storage.open_write(path) as file:
-        table.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
+        table.write_parquet(file, compression="zstd", compression_level=1, statistics=False, metadata=metadata)
     return {"name": path.rpartition("/")[2], "records": table.height, "bytes": storage.stat(path).size}
 
 
@@ -40,7 +45,9 @@ def _results(outcome: Outcome, policy: Policy) -> Manifest:
     counted, failures, mean = records.select(
         COUNTED.sum().alias("counted"), IS_FAILURE.sum(), finite(admitted_reward.mean()).fill_nan(None)
     ).row(0)
-    last_group, last_batch = outcome.groups.select(pl.col("group_index", "batch_id").max().fill_null(-1)).row(0)
+    last_group, last_batch = outcome.groups.select(
+        pl.col("group_index", "batch_id").max().cast(pl.Int64).fill_null(-1)
+    ).row(0)
     return {
         "status": outcome.status,
         "records": records.height,
@@ -81,20 +88,23 @@ def new_manifest(key: str, config: dict[str, Any]) -> Manifest:
     }
 
 
-def write_run(records: pl.DataFrame, settings: Settings, rollouts: Rollouts, place: Destination, key: str) -> Manifest:
+def write_run(settings: Settings, rollouts: Rollouts, place: Destination, key: str | None) -> Manifest:
+    records = rollouts.records_for(settings)
+    key = key or rollouts.key_for(settings)
     rollouts.progress("Deciding", 0)
     outcome = decide(records, settings)
-    tag = key[:8] + place.tag
-    parts = Parts(place.folder_for("decisions"), tag)
-    decisions = []
+    manifest = new_manifest(key, settings.model_dump(mode="json")) | _results(outcome, settings)
+    parts, decisions = Parts(place.folder_for("decisions"), key[:8] + place.tag), []
     for number, start in enumerate(range(0, records.height or 1, _ROWS_A_FILE)):
         rollouts.progress("Writing decisions", start / (records.height or 1))
-        table = decisions_table(outcome.records.slice(start, _ROWS_A_FILE), settings)
-        decisions.append(write_decisions(table, parts.path(number, "parquet")))
-    manifest = new_manifest(key, settings.model_dump(mode="json")) | _results(outcome, settings)
+        path = parts.path(number, "parquet")
+        decisions.append(write_decisions(coded_decisions(outcome.records.slice(start, _ROWS_A_FILE), settings), path))
     admitted: list[Written] = []
     payload = None
     if settings.output.payload and outcome.status == "ready":
-        parts = Parts(place.folder_for("admitted"), tag)
-        admitted, payload = write_admitted(outcome.records, rollouts, parts, settings.output.format)
+        # The ids are most of the memory, and copying the payload has no use for them.
+        records = placing_columns(outcome.records)
+        del outcome
+        parts = Parts(place.folder_for("admitted"), parts.tag)
+        admitted, payload = write_admitted(records, rollouts, parts, settings.output.format)
     return manifest | {"payload": payload, "files": {"decisions": decisions, "admitted": admitted}} | _inputs(rollouts)

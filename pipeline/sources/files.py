@@ -1,4 +1,4 @@
-"""An input file: its kind, its bytes and its fingerprint."""
+"""An input file: its kind and its bytes."""
 
 import gzip
 import io
@@ -7,9 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast
-
-import xxhash
+from typing import Literal, cast
 
 from pipeline import storage
 from pipeline.errors import Refused
@@ -52,10 +50,10 @@ class InputFile:
         return suffixes(self.path)[1] is not None
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedIOBase]:
-        """The file's content, decompressed."""
+    def open(self, raw: io.RawIOBase | None = None) -> Iterator[io.BufferedIOBase]:
+        """The file's content, decompressed. `raw` is the file, if it is open already."""
         compression = suffixes(self.path)[1]
-        with storage.open_read(self.path) as stream:
+        with storage.open_read(self.path, raw) as stream:
             try:
                 yield (
                     stream if compression is None else cast(io.BufferedIOBase, _COMPRESSIONS[compression].open(stream))
@@ -70,32 +68,3 @@ class InputFile:
             f"{self.source} has a record of more than {MAX_RECORD_BYTES >> 20} MiB {where}, which is past Admit's "
             "limit. Check that the file holds one rollout a line, or take that record out."
         )
-
-
-class Span(NamedTuple):
-    """Whole blocks of a file, for one task to read."""
-
-    number: int
-    file: InputFile
-    start: int
-    end: int
-
-
-def hash_blocks(span: Span) -> bytes:
-    if storage.is_remote(span.file.path):
-        return b""  # Its ETag stands for its content.
-    hashes = []
-    buffer = memoryview(bytearray(min(span.end - span.start, 1 << 18)))
-    with storage.open_raw(span.file.path) as stream:
-        stream.seek(span.start)
-        for start in range(span.start, span.end, BLOCK):
-            block, left = xxhash.xxh3_128(), min(BLOCK, span.end - start)
-            while left and (count := stream.readinto(buffer[:left])):
-                block.update(buffer[:count])
-                left -= count
-            hashes.append(block.digest())
-    return b"".join(hashes)
-
-
-def fingerprint(file: InputFile, block_hashes: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(file.stamp.encode() if storage.is_remote(file.path) else block_hashes)

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 from pipeline import storage
 from pipeline.errors import Refused
 from pipeline.sources import importers
-from pipeline.sources.files import BLOCK, InputFile, Span, hash_blocks, suffixes
+from pipeline.sources.files import BLOCK, InputFile, suffixes
 from pipeline.sources.json_lines import Record, scan_lines
 from pipeline.sources.json_text import (
     CHUNK,
@@ -26,6 +26,7 @@ from pipeline.sources.json_text import (
 )
 from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task
 from pipeline.sources.request import Request, extract
+from pipeline.sources.spans import Hashing, Span
 from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
 
 _LINE_BREAK = re.compile(r"[\r\n]\s*")
@@ -46,7 +47,7 @@ class Collector:
         self.height = self._spooled = 0
         self._spool: IO[bytes] | None = None
 
-    def spool(self, text: bytes) -> int:
+    def spool(self, text: bytes | bytearray) -> int:
         if self.spool_path is not None:
             self._spool = self._spool or self._files.enter_context(storage.open_write(self.spool_path))
             self._spool.write(text)
@@ -163,31 +164,30 @@ def _imported(importer: ModuleType, context: importers.Context, *, payload: bool
         yield row, record, text, ending if own_reasons else None
 
 
-def _read(span: Span, collector: Collector, report: Report) -> None:
+def _read(span: Span, stream: io.BufferedIOBase, collector: Collector, report: Report) -> None:
     file, request = span.file, collector.request
-    with file.open() as stream:
-        if span.start or span.end < file.size:
-            report.lines = collector.add_lines(span, stream)
-            return
-        layout, importer, found, passed_over = _recognise(file, stream, request)
-        if passed_over:
-            report.passed_over = passed_over
-        elif importer is not None:
-            report.format, report.blob = importer.NAME, collector.spool_path
-            context = importers.Context(file, found, request)
-            collector.add_parsed(_imported(importer, context, payload=collector.spool_path is not None))
-            report.notes, report.passed_over = context.notes, context.passed_over
-        elif layout == "lines":
-            report.blob = collector.spool_path if file.compressed else file.path
-            collector.add_lines(span, stream)
-        else:
-            report.format, report.blob = "json", collector.spool_path
-            collector.add_parsed(
-                (row, as_record(value), _LINE_BREAK.sub("", text).encode() + b"\n", None)
-                if "\n" in text or "\r" in text
-                else (row, as_record(value), text.encode() + b"\n", None)
-                for row, (value, text) in enumerate(documents(file, stream, layout), 1)
-            )
+    if span.start or span.end < file.size:
+        report.lines = collector.add_lines(span, stream)
+        return
+    layout, importer, found, passed_over = _recognise(file, stream, request)
+    if passed_over:
+        report.passed_over = passed_over
+    elif importer is not None:
+        report.format, report.blob = importer.NAME, collector.spool_path
+        context = importers.Context(file, found, request)
+        collector.add_parsed(_imported(importer, context, payload=collector.spool_path is not None))
+        report.notes, report.passed_over = context.notes, context.passed_over
+    elif layout == "lines":
+        report.blob = collector.spool_path if file.compressed else file.path
+        collector.add_lines(span, stream)
+    else:
+        report.format, report.blob = "json", collector.spool_path
+        collector.add_parsed(
+            (row, as_record(value), _LINE_BREAK.sub("", text).encode() + b"\n", None)
+            if "\n" in text or "\r" in text
+            else (row, as_record(value), text.encode() + b"\n", None)
+            for row, (value, text) in enumerate(documents(file, stream, layout), 1)
+        )
 
 
 def scan_json(task: Task) -> Piece:
@@ -196,7 +196,8 @@ def scan_json(task: Task) -> Piece:
         collector = Collector(task.request, task.spool if task.payload else None, files)
         for span in task.spans:
             before, report = collector.height, Report(span.number, "jsonl", span.file.path)
-            _read(span, collector, report)
-            report.records, report.block_hashes = collector.height - before, hash_blocks(span)
+            with Hashing(span) as raw, span.file.open(raw) as stream:
+                _read(span, stream, collector, report)
+                report.records, report.block_hashes = collector.height - before, raw.block_hashes()
             reports.append(report)
     return Piece(reports, {name: collector.padded(name) for name in collector.columns})

@@ -45,14 +45,14 @@ def _decoder(paths: tuple[str, ...]) -> Callable[[memoryview], Any]:
     return msgspec.json.Decoder(_shape((*paths, *ADDED_COLUMNS))).decode
 
 
-def _is_utf8(chunk: bytes) -> bool:
+def _is_utf8(chunk: bytes | bytearray) -> bool:
     try:
         return chunk.isascii() or bool(chunk.decode())
     except UnicodeDecodeError:
         return False
 
 
-def scan_lines(chunk: bytes, request: Request) -> Lines:
+def scan_lines(chunk: bytes | bytearray, request: Request) -> Lines:
     edges, at, find = [0], 0, chunk.find
     while at := find(b"\n", at) + 1:
         edges.append(at)
@@ -67,7 +67,7 @@ def scan_lines(chunk: bytes, request: Request) -> Lines:
     def read_slowly(number: int) -> Record | None:
         # Files that were joined with `cat` keep their byte-order marks.
         starts[number] += len(BOM_UTF8) * chunk.startswith(BOM_UTF8, starts[number])
-        line = chunk[starts[number] : ends[number]]
+        line = bytes(chunk[starts[number] : ends[number]])
         return read_record(line) if line.strip() else None
 
     while len(records) < len(starts):

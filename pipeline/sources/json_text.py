@@ -75,20 +75,25 @@ def layout_of(file: InputFile, head: bytes) -> Layout:
     return "objects" if first.startswith(b"{") and goes_on else "lines"
 
 
-def line_chunks(file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
-    """Runs of whole lines, with their offsets: every line that starts in `start:end`."""
+def line_chunks(
+    file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None
+) -> Iterator[tuple[int, bytearray]]:
+    """Runs of whole lines, with their offsets: every line that starts in `start:end`. Each overwrites the last."""
     stream.seek(max(start - 1, 0))
     position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1)) if start else 0
+    chunk, size = bytearray(), CHUNK // 16
     while end is None or position < end:
-        chunk = stream.read(CHUNK if end is None else min(CHUNK, end - position))
+        # Small at first, for those who only look at a file's head.
+        wanted, size = size if end is None else min(size, end - position), min(4 * size, 4 * CHUNK)
+        chunk += bytes(max(wanted - len(chunk), 0))
+        del chunk[stream.readinto(memoryview(chunk)[:wanted]) :]
         if not chunk:
             return
         if not chunk.endswith(b"\n"):
-            rest = stream.readline(MAX_RECORD_BYTES + 1)
             begins = chunk.rfind(b"\n") + 1
-            if len(chunk) - begins + len(rest) > MAX_RECORD_BYTES:
+            chunk += stream.readline(MAX_RECORD_BYTES + 1)
+            if len(chunk) - begins > MAX_RECORD_BYTES:
                 raise file.too_large(f"at byte {position + begins:,}")
-            chunk += rest
         yield position, chunk
         position += len(chunk)
 

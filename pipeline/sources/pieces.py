@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pipeline.sources.files import Span
 from pipeline.sources.request import Request
+from pipeline.sources.spans import Span
 
 if TYPE_CHECKING:
     import polars as pl

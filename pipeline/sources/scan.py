@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.engine import Engine
-from pipeline.sources.files import BLOCK, InputFile, Span, fingerprint, hash_blocks
+from pipeline.sources.files import BLOCK, InputFile
 from pipeline.sources.json_files import is_plain_lines, scan_json
 from pipeline.sources.pieces import Piece, Task
 from pipeline.sources.request import Request
+from pipeline.sources.spans import Span, fingerprint, hash_blocks
 
 # Opening a file costs about as much as reading this many bytes of it.
 _OPENING = 128 << 10

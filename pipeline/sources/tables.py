@@ -4,9 +4,9 @@ import polars as pl
 
 from pipeline import storage
 from pipeline.sources import parquet, raw
-from pipeline.sources.files import Span, hash_blocks
 from pipeline.sources.pieces import Piece, Report, Task
 from pipeline.sources.request import Request
+from pipeline.sources.spans import Span, hash_blocks
 
 _MANY_FILES = 16
 

@@ -39,9 +39,8 @@ def rloo(baseline: Baseline, _: Advantage) -> pl.Expr:
 ESTIMATORS: dict[str, Callable[[Baseline, Advantage], pl.Expr]] = {"grpo": grpo, "dr_grpo": dr_grpo, "rloo": rloo}
 
 
-def add_baselines(frame: pl.DataFrame, groups: pl.DataFrame, settings: Advantage) -> pl.DataFrame:
+def add_baselines(frame: pl.DataFrame, reward: pl.Expr, groups: pl.DataFrame, settings: Advantage) -> pl.DataFrame:
     """Give each group the `size`, `mean` and `std` of its baseline, and whether that has `no_contrast`."""
-    reward = pl.col("@baseline")
     tally = Tally(frame, reward, groups.height)
     low, high = pl.lit(tally.min()), pl.lit(tally.max())
     # Groups whose squared rewards would overflow are shrunk. A power of two changes no digit.

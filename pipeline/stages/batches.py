@@ -57,10 +57,10 @@ def assign_batches(groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
         batch_id, last_is_full = POSITION.cast(pl.Int64) // batch.size, queue.height % batch.size == 0
     else:
         batch_id, last_is_full = _pack(queue, batch.size, batch.max_tokens)
-    placed = queue.select("group_key", group_index=POSITION.cast(pl.Int64), batch_id=batch_id.cast(pl.Int64))
+    placed = queue.select("group_key", group_index=POSITION, batch_id=batch_id.cast(pl.UInt32))
     if batch.drop_last and not last_is_full:
         placed = placed.filter(pl.col("batch_id") < pl.col("batch_id").max())
-    unplaced = pl.Series(dtype=pl.Int64).extend_constant(None, groups.height)
+    unplaced = pl.Series(dtype=pl.UInt32).extend_constant(None, groups.height)
     places = {name: unplaced.clone().scatter(placed["group_key"], placed[name]) for name in ("group_index", "batch_id")}
     has_place = pl.lit(places["batch_id"].is_not_null())
     return groups.with_columns(first_that_applies({"admitted": has_place, "remainder": ~has_place}), **places)

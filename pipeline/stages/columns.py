@@ -1,6 +1,6 @@
 """What the stages share: the types of their columns, and small ways to build them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,8 @@ from pipeline.vocabulary import COUNT_FIELDS, DECISIONS, ENDINGS, FIELDS, SCALAR
 
 DECISION = pl.Enum(DECISIONS)
 ENDING = pl.Enum(ENDINGS)
+# Reasons and statuses: a few words in many records, held as codes.
+WORD = pl.Categorical(pl.Categories("words", "admit"))
 FIELD_TYPES: dict[str, pl.DataType] = {
     name: pl.Float64() if name == "reward" else pl.Int64() if name in COUNT_FIELDS else pl.String()
     for name in SCALAR_FIELDS
@@ -18,6 +20,7 @@ FIELD_TYPES: dict[str, pl.DataType] = {
 # Null until some rule decides; a record that no rule rejects is admitted.
 UNDECIDED = pl.col("decision").is_null()
 POSITION = pl.int_range(pl.len(), dtype=pl.UInt32)
+_SLICE = 1 << 18
 _CODES = {name: pl.lit(name, DECISION) for name in DECISIONS}
 
 
@@ -45,15 +48,39 @@ def first_that_applies(rules: Mapping[str, pl.Expr], earlier: pl.Expr | None = N
     return decided
 
 
+def decided_as(*decisions: str) -> pl.Expr:
+    return pl.any_horizontal(pl.col("decision").eq_missing(_CODES[decision]) for decision in decisions)
+
+
 def got_past(decision: str) -> pl.Expr:
     return (pl.col("decision").to_physical() > DECISIONS.index(decision)).fill_null(True)
 
 
 def by_word(words: pl.Series, meaning: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
-    """Look each distinct word up once. Null stays null."""
-    distinct = words.unique().drop_nulls().cast(pl.String).to_list()
-    meanings = pl.Series([meaning(word) for word in distinct], dtype=dtype)
-    return meanings.gather(words.cast(pl.Enum(distinct)).to_physical())
+    """Look each distinct word of a `WORD` column up once. Null stays null."""
+    distinct = words.unique().drop_nulls()
+    codes = distinct.to_physical().to_list()
+    meanings = [None] * (max(codes, default=0) + 1)
+    for code, word in zip(codes, distinct.to_list(), strict=True):
+        meanings[code] = meaning(word)
+    return pl.Series(meanings, dtype=dtype).gather(words.to_physical())
+
+
+def is_coded(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Enum | pl.Categorical)
+
+
+def slices(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    """Parts small enough that what is worked out on the way stays in the processor's cache."""
+    return frame.iter_slices(_SLICE) if frame.height > _SLICE else [frame]
+
+
+def derive(frame: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
+    """`with_columns` for long row-by-row formulas, without a whole column for each step in them."""
+    if frame.height <= _SLICE:
+        return frame.with_columns(**columns)
+    derived = pl.concat(part.with_columns(**columns).select(*columns) for part in slices(frame))
+    return frame.with_columns(derived.drop_in_place(name).rechunk() for name in columns)
 
 
 def place_of(record: Mapping[str, Any]) -> str:

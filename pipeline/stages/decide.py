@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.policy import Policy, Reading
 from pipeline.stages import advantages, batches, endings, failure_limit, groups, rewards
-from pipeline.stages.columns import FIELD_TYPES, UNDECIDED, field, record_id, require
+from pipeline.stages.columns import FIELD_TYPES, UNDECIDED, WORD, derive, field, is_coded, record_id, require
 from pipeline.stages.duplicates import mark_duplicates
 from pipeline.stages.eligibility import screen
 from pipeline.stages.evaluation import evaluation_columns
@@ -45,7 +45,7 @@ def require_basics(frame: pl.DataFrame, reading: Reading) -> None:
 
 def understand(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Add each record's `ending`, and decide `invalid`, `pending` and `unknown_reason`."""
-    reasons = field(typed, "termination_reason").cast(pl.Categorical)
+    reasons = field(typed, "termination_reason").cast(WORD)
     typed = typed.with_columns(termination_reason=reasons, reward=field(typed, "reward"))
     return endings.set_aside_unusable(endings.add_endings(typed, reading))
 
@@ -76,22 +76,23 @@ def _settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.Data
     """Hand each group's decision, place and advantages down to its undecided records."""
     decision, group_index, batch_id = (of_its_group(table[name]) for name in ("decision", "group_index", "batch_id"))
     admitted = UNDECIDED & (decision == "admitted")
-    return frame.with_columns(
+    return derive(
+        frame,
         decision=pl.coalesce("decision", decision),
         advantage=pl.when(admitted & ~groups.is_ungrouped(frame, policy)).then(
             advantages.advantage(table, policy.advantage)
         ),
         group_index=pl.when(UNDECIDED).then(group_index),
         batch_id=pl.when(UNDECIDED).then(batch_id),
-    ).drop("@baseline", "@masked", strict=False)
+    )
 
 
 def decide_groups(frame: pl.DataFrame, trips: list[dict[str, Any]], policy: Policy) -> Outcome:
     """The remaining decisions, for judged records that have a `group_key`."""
-    frame = rewards.add_shaped_reward(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
+    frame, baseline = rewards.add_shaped_reward(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
     table = groups.judge_groups(groups.summarise_groups(frame), policy)
     table = batches.assign_batches(batches.add_lengths(frame, table, policy.batch), policy.batch)
-    table = advantages.add_baselines(frame, table, policy.advantage)
+    table = advantages.add_baselines(frame, baseline, table, policy.advantage)
     return Outcome(_settle(frame, table, policy), table, trips)
 
 
@@ -102,15 +103,23 @@ def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
     return decide_groups(frame, failure_limit.find_trips(frame, policy.failure_limit), policy)
 
 
-def decisions_table(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """The public `decisions` columns of decided records."""
+def coded_decisions(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """The public `decisions` columns of decided records, with repeated words still held as codes."""
     columns = {name: pl.col(name) for name in DECISION_COLUMNS}
-    columns |= {name: field(frame, name).cast(FIELD_TYPES[name]) for name in SCALAR_FIELDS}
-    columns |= {name: pl.col(name).cast(pl.String) for name in ("source", "ending", "decision")}
-    columns |= {name: pl.col(name).cast(pl.Int64) for name in ("row", "group_key")}
+    for name in (*SCALAR_FIELDS, "detail"):
+        if name not in frame:
+            columns[name] = pl.lit(None, WORD if FIELD_TYPES.get(name, pl.String) == pl.String else FIELD_TYPES[name])
+    columns |= {name: pl.col(name).cast(pl.Int64) for name in ("row", "group_key", "group_index", "batch_id")}
     columns |= evaluation_columns()
     columns |= {"trajectory_id": record_id(frame), "counts_as_failure": failure_limit.IS_FAILURE}
-    if "detail" not in frame:
-        columns["detail"] = pl.lit(None, pl.String)
     columns |= {name: pl.col(name) for name in map(kept_name, policy.kept_fields) if name in frame}
     return frame.select(**columns)
+
+
+def as_words(table: pl.DataFrame) -> pl.DataFrame:
+    """Users get plain text: comparing codes with a word that they lack is false, with no error."""
+    return table.with_columns(pl.col(name).cast(pl.String) for name, dtype in table.schema.items() if is_coded(dtype))
+
+
+def decisions_table(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    return as_words(coded_decisions(frame, policy))

@@ -25,6 +25,12 @@ def _refuse_conflicts(copies: pl.DataFrame, identity: list[str]) -> None:
     )
 
 
+def _all_differ(hashes: pl.Series) -> bool:
+    ordered = hashes.to_numpy(writable=True)
+    ordered.sort()  # Much faster than counting them in a hash table, and in no more room.
+    return not (ordered[1:] == ordered[:-1]).any()
+
+
 def mark_duplicates(frame: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
     """Ready beats not ready, then a platform ending beats any other, then the latest wins.
 
@@ -35,7 +41,7 @@ def mark_duplicates(frame: pl.DataFrame, reading: Reading, *within: str) -> pl.D
     identity = [name for name in (*IDENTITY, *within) if name in frame]
     # The hash only narrows the search: candidates are compared by value below.
     hashes = frame["trajectory_id"].hash()
-    if hashes.n_unique() == frame.height:
+    if _all_differ(hashes):
         return frame
     copies = frame.with_row_index("@position").filter(
         hashes.is_duplicated(), pl.col("trajectory_id").is_not_null(), pl.col("decision").ne_missing("invalid")

@@ -5,7 +5,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.policy import Policy, Staleness
 from pipeline.predicate import parse
-from pipeline.stages.columns import UNDECIDED, first_that_applies, record_id, require
+from pipeline.stages.columns import UNDECIDED, first_that_applies, is_coded, record_id, require
 from pipeline.stages.rewards import grade
 from pipeline.vocabulary import COMPONENT, SCALAR_FIELDS, kept_name
 
@@ -32,7 +32,7 @@ def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.E
             )
         require(frame, kept_name(name), "where")
         column = pl.col(kept_name(name))
-        fields[name] = column.cast(pl.String) if frame.schema[kept_name(name)] == pl.Categorical else column
+        fields[name] = column.cast(pl.String) if is_coded(frame.schema[kept_name(name)]) else column
     try:
         values = frame.select("row", **fields)
         passes = values.with_columns(parse(where, values.schema).alias("@passes"))["@passes"]

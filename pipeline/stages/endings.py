@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.errors import Refused
 from pipeline.policy import Reading
-from pipeline.stages.columns import DECISION, ENDING, by_word, first_that_applies, place_of
+from pipeline.stages.columns import DECISION, ENDING, WORD, by_word, decided_as, first_that_applies, place_of
 from pipeline.vocabulary import ENDINGS, NOT_READY, SCALAR_FIELDS, SOURCE_ENDING, code_of, ending_of
 
 
@@ -15,7 +15,7 @@ def add_endings(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     reasons = frame["termination_reason"]
     if reading.default_reason is not None:
         missing = by_word(reasons, lambda reason: not reason.strip(), pl.Boolean()).fill_null(True)
-        default = pl.lit(reading.default_reason, pl.Categorical)
+        default = pl.lit(reading.default_reason, WORD)
         reasons = pl.select(pl.when(missing).then(default).otherwise(reasons)).to_series()
     endings = [pl.col(SOURCE_ENDING).cast(ENDING)] if SOURCE_ENDING in frame else []
     if reading.endings:
@@ -29,12 +29,14 @@ def set_aside_unusable(frame: pl.DataFrame) -> pl.DataFrame:
     if "detail" in frame:
         rules["invalid"] = pl.col("detail").is_not_null()
     if "status" in frame:
-        rules["pending"] = pl.lit(by_word(frame["status"], lambda status: code_of(status) in NOT_READY, pl.Boolean()))
+        rules["pending"] = pl.lit(
+            by_word(frame["status"].cast(WORD), lambda status: code_of(status) in NOT_READY, pl.Boolean())
+        )
     rules["unknown_reason"] = pl.col("ending").is_null()
     return frame.with_columns(first_that_applies(rules, earlier=pl.lit(None, DECISION)))
 
 
-UNUSABLE = pl.col("decision").is_in(["invalid", "unknown_reason"])
+UNUSABLE = decided_as("invalid", "unknown_reason")
 
 
 def describe_unusable(frame: pl.DataFrame) -> str | None:

@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from pipeline.policy import FailureLimit
-from pipeline.stages.columns import POSITION, field, first_that_applies, got_past, record_id
+from pipeline.stages.columns import POSITION, decided_as, field, first_that_applies, got_past, record_id
 
 COUNTED = got_past("discarded")
-IS_FAILURE = pl.col("decision").is_in(["error", "ungraded"]).fill_null(False)
+IS_FAILURE = decided_as("error", "ungraded")
 SHORTEST_JUDGED_RUN = 20
 # Keeps 0.07 * 100, which is 7.000000000000001, from asking for an eighth failure.
 _ROUNDING = 1 - 1e-12
@@ -48,8 +48,10 @@ def find_trips(
     measures = {"recent": per_run(failures - failures.shift(window, fill_value=0)), "judged": seen.clip(0, window)}
     over_rate = over_total = pl.lit(False)
     if limit.window is not None:
-        is_judged = (seen >= window) | ((seen == per_run(pl.len())) & (seen >= SHORTEST_JUDGED_RUN) & ended)
-        over_rate = is_judged & (measures["recent"] >= measures["judged"] * (limit.max_rate * _ROUNDING))
+        over_rate = (seen >= window) & (measures["recent"] >= min(failures_that_fill_a_window(limit) or 0, window))
+        if ended and (runs or tally.height < window):
+            is_short = (seen == per_run(pl.len())) & seen.is_between(SHORTEST_JUDGED_RUN, window - 1)
+            over_rate |= is_short & (failures >= seen * (limit.max_rate * _ROUNDING))
     if earlier:
         run_ids = pl.Series(list(earlier), dtype=pl.String)
         seen_before, failed_before = (

@@ -5,7 +5,7 @@ import sys
 import polars as pl
 
 from pipeline.policy import Penalty, Policy, Reward
-from pipeline.stages.columns import UNDECIDED, got_past, require
+from pipeline.stages.columns import UNDECIDED, derive, got_past, require
 from pipeline.stages.tally import Tally, group_count, of_its_group
 from pipeline.vocabulary import COMPONENT
 
@@ -57,8 +57,8 @@ def _cost(tokens: pl.Expr, longest: pl.Expr, penalty: Penalty) -> pl.Expr:
     return cost.fill_null(0.0)
 
 
-def add_shaped_reward(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Subtract the penalties, and set `@baseline`: the rewards that make up a group's mean and deviation.
+def add_shaped_reward(frame: pl.DataFrame, policy: Policy) -> tuple[pl.DataFrame, pl.Expr]:
+    """Subtract the penalties. Also gives the rewards that make up a group's mean and deviation.
 
     Both penalties grow with length, so the largest in a group is its longest record's. Included records and
     those of unknown length take that one: being cut off or crashing early earns nothing.
@@ -71,7 +71,8 @@ def add_shaped_reward(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         longest = of_its_group(Tally(frame, pl.when(got_past("filtered")).then(tokens), group_count(frame)).max())
         cost = _cost(pl.when(INCLUDED | tokens.is_null()).then(longest).otherwise(tokens), longest, penalty)
         shaped, masked = finite(shaped - cost), finite(masked - cost)
-    baseline = pl.when(UNDECIDED).then(shaped)
-    if "@masked" in frame:
-        baseline = baseline.when("@masked").then(masked)  # type: ignore[assignment]
-    return frame.with_columns(baseline.alias("@baseline"), shaped_reward=shaped)
+        frame = derive(frame, shaped_reward=shaped)
+    else:
+        frame = frame.with_columns(shaped_reward=shaped)
+    baseline = pl.when(UNDECIDED).then("shaped_reward")
+    return frame, baseline.when("@masked").then(masked) if "@masked" in frame else baseline

@@ -5,13 +5,15 @@ from functools import partial
 
 import polars as pl
 
-from pipeline.stages.columns import FIELD_TYPES
+from pipeline.stages.columns import FIELD_TYPES, WORD
 from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS
 
 _NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "null", "none"]
 _LARGEST_EXACT = 2**53
-# Few distinct values in many records: held as codes, they take a quarter of the memory.
-_REPEATED = ("termination_reason", "status")
+_WORDS = ("termination_reason", "status")
+# In a long table these repeat so often that codes save a good part of the memory.
+_REPEATED = ("environment", "task_id", "model")
+_LONG_TABLE = 1 << 17
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
@@ -67,8 +69,8 @@ def _validate(raw: pl.DataFrame) -> pl.DataFrame:
                 faults[name] = unreadable
         elif dtype != pl.String or (raw[name] == "").any():
             typed[name] = as_text(name, dtype)
-        if name in _REPEATED:
-            typed[name] = typed.get(name, pl.col(name)).cast(pl.Categorical)
+        if name in _WORDS or (name in _REPEATED and raw.height > _LONG_TABLE):
+            typed[name] = typed.get(name, pl.col(name)).cast(WORD if name in _WORDS else pl.Categorical)
     found = raw.select(**{name: fault.any() for name, fault in faults.items()}).row(0, named=True) if faults else {}
     if details := [pl.when(faults[name]).then(_complaint(name, schema[name])) for name in found if found[name]]:
         typed["detail"] = pl.coalesce(*(["detail"] if "detail" in raw else []), *details)
@@ -83,8 +85,9 @@ def _share_types(parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
             types.setdefault(name, set()).update({dtype} - {pl.Null()})
     mixed = {name for name, found in types.items() if len(found) > 1 and not all(t.is_numeric() for t in found)}
     mixed |= {name for name, found in types.items() if any(t.is_nested() for t in found)}
+    shared = {name: pl.Categorical() if name in _REPEATED else pl.String() for name in mixed}
     return [
-        part.with_columns(as_text(name, dtype).alias(name) for name, dtype in part.schema.items() if name in mixed)
+        part.with_columns(as_text(n, dtype).cast(shared[n]).alias(n) for n, dtype in part.schema.items() if n in mixed)
         if mixed
         else part
         for part in parts
@@ -97,9 +100,14 @@ def validate(raw: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def join(parts: list[pl.DataFrame]) -> pl.DataFrame:
-    """Typed tables as one, with every column that any of them has."""
-    parts = _share_types(parts)
-    return parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal_relaxed")
+    """Typed tables as one, with every column that any of them has. The list is used up."""
+    parts[:] = _share_types(parts)
+    if len(parts) == 1:
+        return parts[0]
+    # Made contiguous a column at a time. Left to Polars, that happens later and for all columns at once.
+    joined = pl.concat(parts, how="diagonal_relaxed")
+    parts.clear()
+    return pl.DataFrame([joined.drop_in_place(name).rechunk() for name in joined.columns])
 
 
 def in_arrival_order(frame: pl.DataFrame) -> pl.DataFrame:

@@ -59,7 +59,7 @@ def test_own_configs_and_recipes(cli):
     Path("mine/typo.yaml").write_text("batch: {sise: 3}\n")
     cli(*RUN, "--config-dir", "mine", "--config-name", "night", "recipe=dapo")
     assert (manifest("out")["config"]["batch"]["size"], manifest("out")["decisions"]) == (3, {"admitted": 3})
-    assert "Did you mean size?" in refusal(cli(*RUN, "-cd", "mine", "-cn", "typo"))
+    assert "Did you mean batch.size?" in refusal(cli(*RUN, "-cd", "mine", "-cn", "typo"))
 
 
 def test_maps_and_text_need_no_hydra_quoting(cli):

@@ -15,7 +15,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from pipeline.analysis.database import Database
 from pipeline.runs.manifest import Manifest
-from pipeline.stages.failure_limit import IS_FAILURE
 from pipeline.vocabulary import DECISIONS, ENDINGS
 
 P = ParamSpec("P")
@@ -98,7 +97,10 @@ def endings(axes: Axes, database: Database) -> bool:
 def failure_rate(axes: Axes, database: Database, manifest: Manifest) -> bool:
     limit = manifest["config"]["failure_limit"]
     counted = (
-        database.frame().filter(pl.col("eval_outcome").is_not_null()).select("run_id", failed=IS_FAILURE).collect()
+        database.frame()
+        .filter(pl.col("eval_outcome").is_not_null())
+        .select("run_id", failed="counts_as_failure")
+        .collect()
     )
     tripped = [trip["run_id"] for trip in manifest["trips"]]
     runs = counted.partition_by("run_id", as_dict=True) if counted["run_id"].n_unique() > 1 else {(None,): counted}

@@ -122,8 +122,8 @@ class Ledger:
         waits = (table["decision"] == "remainder") & (not final)
         done = frame.filter(~waits.gather(frame["@queued"])).with_columns(
             group_key=pl.lit((~waits).cum_sum().cast(pl.Int64) + (self.groups_judged - 1)).gather("group_key"),
-            group_index=pl.col("group_index") + self.groups_admitted,
-            batch_id=pl.col("batch_id") + self.batches,
+            group_index=pl.col("group_index").cast(pl.Int64) + self.groups_admitted,
+            batch_id=pl.col("batch_id").cast(pl.Int64) + self.batches,
         )
         self.groups_judged += int((~waits).sum())
         self.groups_admitted += table["group_index"].count()

@@ -17,7 +17,7 @@ from pipeline.runs.manifest import MANIFEST, encode, normal_path, open_folder
 from pipeline.runs.payload.shards import Parts
 from pipeline.runs.writing import count_decisions, new_manifest, write_decisions
 from pipeline.settings import validate_settings
-from pipeline.stages.failure_limit import IS_FAILURE, commonest_causes
+from pipeline.stages.failure_limit import commonest_causes
 from pipeline.stages.validation import join
 
 _ROWS_A_FILE = 50_000
@@ -79,7 +79,7 @@ class Spool:
     def write(self, first_undecided: float, trips: list[dict[str, Any]], stopped: bool, group_key: list[str]) -> None:
         """Write the decisions that no undecided record comes before, which keeps the files in arrival order."""
         manifest, files = self.manifest, self.manifest["files"]["decisions"]
-        waiting = join(self._waiting).sort("row")
+        waiting = join([*self._waiting]).sort("row")
         # One group that never fills a batch must not hold everything after it in memory.
         count = waiting.height if waiting.height > 10 * _ROWS_A_FILE else int((waiting["row"] < first_undecided).sum())
         table = waiting.head(count)
@@ -88,7 +88,7 @@ class Spool:
             files.append(write_decisions(table, Parts(folder, os.urandom(4).hex()).path(len(files), "parquet")))
             self._count(table)
         if trips != manifest["trips"]:
-            manifest["failure_causes"] = commonest_causes(waiting.lazy().filter(IS_FAILURE))
+            manifest["failure_causes"] = commonest_causes(waiting.lazy().filter("counts_as_failure"))
         status = "failure_limit_exceeded" if stopped else "ready" if manifest["batches"] else "empty"
         manifest |= {"status": status, "trips": list(trips), "group_key": group_key}
         self._waiting, self._written_at = [waiting.slice(count)], time.monotonic()

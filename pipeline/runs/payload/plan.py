@@ -16,6 +16,13 @@ _JSON_FILE_BYTES = 96 << 20
 _TABLES = ("parquet", "csv")
 
 
+def placing_columns(records: pl.DataFrame) -> pl.DataFrame:
+    """What `write_admitted` needs of decided records."""
+    return records.select(
+        name for name in ("source", "row", *ADDED_COLUMNS, OFFSET, LENGTH, REWRITE) if name in records
+    )
+
+
 def _plan(records: pl.DataFrame, rollouts: Rollouts) -> tuple[pl.DataFrame, dict[int, str], set[int]]:
     """The admitted records in batch order, the blobs that hold them, and which of those are tables."""
     reports = rollouts.reports
@@ -30,8 +37,7 @@ def _plan(records: pl.DataFrame, rollouts: Rollouts) -> tuple[pl.DataFrame, dict
         records.select(pl.col("group_index").cast(pl.UInt32)).with_row_index().drop_nulls()
         .sort("group_index", maintain_order=True)["index"]
     )  # fmt: skip
-    carried = [name for name in (*ADDED_COLUMNS, OFFSET, LENGTH, REWRITE) if name in records]
-    plan = records.select("source", "row", *carried)[order].select(*places, *carried)
+    plan = records[order].with_columns(*places, pl.col("group_index", "batch_id").cast(pl.Int64)).drop("source", "row")
     used = set(plan[BLOB].unique())
     return plan, {number: str(blob) for blob, number in numbers.items() if number in used}, tables & used
 
