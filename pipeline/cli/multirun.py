@@ -24,6 +24,8 @@ from pipeline.runs.job import Finished, run_job
 from pipeline.runs.sweep import run_sweep
 from pipeline.settings import Settings, validate_settings
 
+_AS_TYPED = {"True": "true", "False": "false"}
+
 
 def _expand(app: App, config: DictConfig, listed: list[str]) -> list[list[str]]:
     """Each job's overrides."""
@@ -60,7 +62,7 @@ def _closing_table(folder: str, overrides: list[list[str]], finished: list[Finis
     yield f"{counted(len(finished), 'job')} in {folder}{done_before}."
     yield ""
     rows = (
-        (number, *(setting[key] for key in varied), *headlines(job.run.manifest))
+        (number, *(_AS_TYPED.get(setting[key], setting[key]) for key in varied), *headlines(job.run.manifest))
         for number, (setting, job) in enumerate(zip(settings, finished, strict=True))
     )
     yield from table(("job", *varied, *HEADLINES), rows)

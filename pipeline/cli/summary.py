@@ -65,7 +65,9 @@ def summary(finished: "Finished", *, on_sample: bool) -> Iterator[str]:
         f"; {len(manifest['passed_over']):,} passed over, listed in the manifest" if manifest["passed_over"] else ""
     )
     yield "Input      " + (
-        "the built-in synthetic sample" if on_sample else f"{counted(len(read), 'file')} ({formats}){passed}"
+        "the built-in synthetic sample"
+        if on_sample
+        else f"{counted(len(read), 'file')}{formats and f' ({formats})'}{passed}"
     )
     yield from _failures(manifest)
     yield f"Group key  {', '.join(manifest['group_key']) or 'none'}"

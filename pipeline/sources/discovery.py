@@ -68,7 +68,7 @@ def _expand(given: str) -> tuple[str, list[storage.Entry], list[str]]:
     entries = list(storage.walk(root))
     runs = [run for run in _run_folders(entries) if run != root or not pattern]
     if root in runs:
-        raise Refused(f"input.path={given} is a run folder. To admit its records again, give its admitted/ folder.")
+        raise Refused(f"input.path={given} is a run folder. Give the rollouts that it was made from.")
     inside_runs = tuple(f"{run}/" for run in runs)
     entries = [entry for entry in entries if not entry.path.startswith(inside_runs)]
     if pattern:

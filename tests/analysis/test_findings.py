@@ -110,5 +110,5 @@ def test_a_sweeps_report_compares_its_policies(cli):
     cli("sweep", f"input.path={SAMPLE}", "output.dir=s", "train_on_timeout=false,true")
     cli("report", "s")
     page = Path("s/report.html").read_text()
-    assert "<th>job</th><th>train_on_timeout</th><th>status</th>" in page
+    assert "<th>job</th><th>train_on_timeout</th></tr>" in page
     assert "timeout" in "".join(charts(page)[0].itertext())

@@ -23,6 +23,7 @@ COLOURS = {
     "admitted": BLUE, "done": BLUE, "truncation": ORANGE, "timeout": PURPLE, "error": RED, "ungraded": "#f08a8a",
     "withheld": "#63171b", "all_fail": "#2c7a7b", "all_pass": "#4fd1c5", "zero_advantage": "#b2f5ea",
     "small_group": "#68a357", "off_policy": "#975a16", "filtered": "#d6bc8b", "remainder": "#4a5568",
+    "pending": "#e2e8f0", "duplicate": "#718096", "invalid": "#1a202c", "unknown_reason": "#d53f8c",
 }  # fmt: skip
 _STYLE = {
     "svg.fonttype": "none", "svg.hashsalt": "admit", "text.parse_math": False, "font.size": 9,

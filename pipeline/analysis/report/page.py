@@ -96,9 +96,6 @@ def run_page(database: Database, found: list[Finding]) -> bytes:
 def sweep_page(title: str, jobs: Sequence[RunFolder]) -> bytes:
     labels, manifests = [job.path.rpartition("/")[2] for job in jobs], [job.manifest for job in jobs]
     varied = differing_settings(manifests)
-    rows = (
-        (label, *(values[n] for values in varied.values()), *headlines(manifests[n])) for n, label in enumerate(labels)
-    )
     shown = slice(_MOST_CHARTED_JOBS)
     body = (
         _tag(
@@ -106,7 +103,9 @@ def sweep_page(title: str, jobs: Sequence[RunFolder]) -> bytes:
             f"A sweep of {len(jobs):,} policies. For one job's charts and findings, run admit report on its folder.",
         ),
         _tag("h2", "Policies"),
-        _table(("job", *varied, *HEADLINES), rows),
+        _table(("job", *varied), zip(labels, *varied.values(), strict=True)),
+        _tag("h2", "Results"),
+        _table(("job", *HEADLINES), ((label, *headlines(each)) for label, each in zip(labels, manifests, strict=True))),
         _tag("h2", "What each does with the records"),
         _figure("Share of records by decision", charts.policies(labels[shown], manifests[shown])),
     )
