@@ -105,7 +105,9 @@ def with_datasets(files):
                 torch.nn.utils.rnn.pad_sequence(list(batch[name]), batch_first=True)
                 for name in ("token_ids", "logprobs")
             )
-            (torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in batch["token_ids"]])[:, None]).long()
+            (
+                torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in batch["token_ids"]])[:, None]
+            ).long().float()
         return time.perf_counter() - loaded
 
 

@@ -46,11 +46,16 @@ def admitting_setting(decision: str) -> str | None:
     return _SETTINGS.get(decision)
 
 
+def describe_record(record: Mapping[str, Any]) -> str:
+    place = f"{record['source']}:{record['row']}"
+    return place if record["trajectory_id"] == place else f"{record['trajectory_id']} ({place})"
+
+
 def describe_trip(trip: Mapping[str, Any]) -> str:
     run = "It" if trip["run_id"] is None else f"Run {trip['run_id']}"
     span = "the last" if trip["rule"] == "max_rate" else "the first"
     return (
-        f"{run} tripped failure_limit.{trip['rule']} at {trip['trajectory_id']} ({trip['source']}:{trip['row']}), "
+        f"{run} tripped failure_limit.{trip['rule']} at {describe_record(trip)}, "
         f"where {trip['failures']:,} of {span} {trip['among']:,} counted records had failed."
     )
 

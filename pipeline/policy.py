@@ -38,12 +38,15 @@ class UnknownSetting(ValueError):
     def below(self, section: str) -> str:
         """The message, with keys spelt from the top."""
         key, known = section + self.key, [section + name for name in self.known]
+        if key.partition(".")[0] == "recipe":
+            return (
+                "recipe is not a setting but a choice of file: recipe=<name> on the command line, or `- override "
+                "recipe: <name>` in a config's defaults. A recipe file starts with the line `# @package _global_`."
+            )
+        if key in known:
+            return f"{key} has to be nested here, one level for each dot."
         misplaced = [name for name in known if name.endswith(f".{self.key}")]
-        hint = (
-            f" Did you mean {misplaced[0]}?"
-            if misplaced
-            else did_you_mean(key, known if section else [*known, "recipe"])
-        )
+        hint = f" Did you mean {misplaced[0]}?" if misplaced else did_you_mean(key, [*known, "recipe"])
         return f"{key} is not a setting.{hint}"
 
 

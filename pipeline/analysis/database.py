@@ -174,6 +174,11 @@ class Database:
         except duckdb.Error as error:
             if isinstance(error, duckdb.IOException) or "parquet" in str(error).lower() or type(error) is duckdb.Error:
                 self.refuse_if_damaged()
+            if isinstance(error, duckdb.BinderException) and "admitted" in query.lower():
+                for run in (run for run in self.runs.values() if not run.manifest["config"]["output"]["payload"]):
+                    raise Refused(
+                        f"{_first_lines(error)} ({run.path} has no payload, only decision columns.)"
+                    ) from None
             raise Refused(f"{_first_lines(error)} (`admit sql RUN` lists the views and their columns.)") from None
 
     def refuse_if_damaged(self) -> None:

@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
 from pipeline.analysis.comparison import HEADLINES, headlines
-from pipeline.cli.hydra_app import App, refusing_bad_config, values_of
+from pipeline.cli.hydra_app import App, refusing_bad_config
 from pipeline.cli.overrides import quoted
 from pipeline.cli.summary import shown_path
 from pipeline.cli.terminal import progress_line, show, table
@@ -80,7 +80,7 @@ def multirun(app: App, *, as_json: bool) -> int:
     config = app.compose()
     listed = app.normalised([f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()])
     overrides = _expand(app, config, listed)
-    jobs = [validate_settings(values_of(job)) for job in app.compose_jobs(overrides)]
+    jobs = [validate_settings(app.values(job)) for job in overrides]
     launcher = None
     if not config.hydra.launcher._target_.endswith(".BasicLauncher"):
         launcher = partial(_launch, app, ["hydra.sweeper.params=null", *listed])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString, Transformer
 from hydra.errors import HydraException
 
 from pipeline.errors import Refused
@@ -38,6 +38,8 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
         except HydraException:
             pass
         else:
+            if parsed.is_choice_sweep() and value.startswith("choice("):
+                return ",".join(quoted(str(choice)) for choice in parsed.sweep_iterator(Transformer.encode))
             if parsed.is_sweep_override() or isinstance(parsed.value(), str) or key == "input.path":
                 return value
     if key == "input.path" and value.startswith("[") and value.endswith("]") and not os.path.exists(value):

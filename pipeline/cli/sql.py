@@ -54,22 +54,20 @@ def _list_views(database: Database) -> None:
         )
 
 
-def _inert(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
-    columns = []
-    for position, (column, dtype) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
-        value = f"#{position}"
-        if str(dtype) == "VARCHAR":
-            formula = f"regexp_matches({value}, '^\\s*[-=+@]') and try_cast({value} as double) is null"
-            value = f"if({formula}, '''' || {value}, {value})"
-        columns.append(f"{value} as {name(column)}")
-    return rows.project(", ".join(columns))
+def _guarded(value: str, dtype: str, format: str) -> str:
+    """In CSV, text that a spreadsheet would run as a formula gets an apostrophe first. JSON has no NaN."""
+    if format == "csv" and dtype == "VARCHAR":
+        formula = f"regexp_matches({value}, '^\\s*[-=+@]') and try_cast({value} as double) is null"
+        return f"if({formula}, '''' || {value}, {value})"
+    return f"if(isfinite({value}), {value}, null)" if "json" in format and dtype in ("DOUBLE", "FLOAT") else value
 
 
 def _save(rows: duckdb.DuckDBPyRelation, format: str, path: Path) -> None:
-    (_inert(rows) if format == "csv" else rows).query(
-        "result", f"copy result to {literal(str(path))} ({_COPY_OPTIONS[format]})"
+    typed = enumerate(zip(rows.columns, rows.types, strict=True), 1)
+    guarded = rows.project(
+        ", ".join(f"{_guarded(f'#{n}', str(dtype), format)} as {name(column)}" for n, (column, dtype) in typed)
     )
+    guarded.query("result", f"copy result to {literal(str(path))} ({_COPY_OPTIONS[format]})")
 
 
 def _print(rows: duckdb.DuckDBPyRelation, format: str) -> None:
@@ -108,6 +106,8 @@ def main(arguments: list[str]) -> int:
     if options.out:
         if query is None or format not in _COPY_OPTIONS:
             raise Refused("--out needs a query, and a file name that ends in .csv, .json, .jsonl or .parquet.")
+        if (named := options.out.suffix[1:].lower()) in _COPY_OPTIONS and named != format:
+            raise Refused(f"--format {format} disagrees with the name {options.out}. Leave --format out.")
         refuse_as_output(options.out, runs)
     with Database(runs) as database:
         if query is None:

@@ -16,6 +16,6 @@ def admit(records: Any, policy: Policy | None = None) -> pl.DataFrame:
     `row` is each record's position, from 1. At the failure limit, eligible records come back as `withheld`.
     Raises `Refused` where `admit run` would exit with 2.
     """
-    policy = policy or Policy()
+    policy = Policy.model_validate(policy or {})
     prepared = prepare([read_records(records, request_for([policy]))], policy.input)
     return decisions_table(decide(prepared, policy).records, policy)

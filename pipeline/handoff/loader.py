@@ -9,19 +9,22 @@ import polars as pl
 
 from pipeline import storage
 from pipeline.errors import FailureLimitExceeded, Refused
+from pipeline.handoff.json_frames import json_frame
 from pipeline.meanings import describe_outcome
 from pipeline.runs.manifest import RunFolder, damage_in
 from pipeline.sources import parquet
 from pipeline.sources.json_text import parse
 from pipeline.sources.shapes import Shapes
-from pipeline.vocabulary import ADDED_COLUMNS
 
 
 def require_payload(run: RunFolder) -> None:
     if run.manifest["status"] == "failure_limit_exceeded":
         raise FailureLimitExceeded(f"{run.path}: {describe_outcome(run.manifest)}")
     if run.manifest["status"] == "ready" and not run.manifest["payload"]:
-        raise Refused(f"{run.path} has decisions but no payload. Write it with: admit export {run.path} --to batches")
+        remedy = (
+            f"Write it with: admit export {run.path} --to batches" if run.manifest["inputs"] else "A Gate keeps none."
+        )
+        raise Refused(f"{run.path} has decisions but no payload. {remedy}")
 
 
 def _paths(run: RunFolder, start: int) -> list[str]:
@@ -29,7 +32,7 @@ def _paths(run: RunFolder, start: int) -> list[str]:
     return [path for path, file in files if file["last_batch"] >= start]
 
 
-def _json_batches(paths: list[str], start: int) -> Iterator[list[dict[str, Any]]]:
+def _json_batches(paths: list[str], start: int) -> Iterator[list[bytes]]:
     def lines() -> Iterator[bytes]:
         for path in paths:
             with storage.open_read(path) as file:
@@ -38,7 +41,7 @@ def _json_batches(paths: list[str], start: int) -> Iterator[list[dict[str, Any]]
     # `batch_id` ends each line, so earlier batches are skipped unparsed.
     for batch_id, batch in groupby(lines(), key=lambda line: int(line[line.rindex(b":") + 1 : -2])):
         if batch_id >= start:
-            yield list(map(parse, batch))
+            yield list(batch)
 
 
 def _parquet_batches(paths: list[str], start: int) -> Iterator[pl.DataFrame]:
@@ -65,10 +68,7 @@ def frames(run: RunFolder, start: int) -> Iterator[pl.DataFrame]:
             return
         # A field's type can only widen from one batch to the next.
         shapes = Shapes(exact=False)
-        for batch in _json_batches(paths, start):
-            shapes.observe(batch)
-            table = pl.DataFrame(shapes.table(batch))
-            yield table.drop(ADDED_COLUMNS).hstack(table.select(ADDED_COLUMNS).cast({"advantage": pl.Float64}))
+        yield from (json_frame(lines, shapes) for lines in _json_batches(paths, start))
 
 
 def records(run: RunFolder) -> Iterator[dict[str, Any]]:
@@ -79,4 +79,4 @@ def records(run: RunFolder) -> Iterator[dict[str, Any]]:
                 yield from frame.iter_rows(named=True)
         else:
             for batch in _json_batches(paths, 0):
-                yield from batch
+                yield from map(parse, batch)

@@ -1,15 +1,17 @@
 """Dividing a batch among ranks. Every rank works out the same division on its own."""
 
 from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
 
 from pipeline.errors import Refused
 
 _CLOSE_ENOUGH = 0.01
 
 
-def check_rank(rank: int, world_size: int) -> None:
-    if not 0 <= rank < world_size:
-        raise Refused(f"rank={rank} with world_size={world_size}: ranks run from 0 to world_size - 1.")
+def check_rank(rank: Any, world_size: Any) -> None:
+    if not (isinstance(rank, Integral) and isinstance(world_size, Integral) and 0 <= int(rank) < int(world_size)):
+        raise Refused(f"rank={rank!r} with world_size={world_size!r}: ranks are integers from 0 to world_size - 1.")
 
 
 def _even_out(shares: list[list[int]], weights: Sequence[int]) -> None:

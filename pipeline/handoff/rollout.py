@@ -65,6 +65,9 @@ class Rollout:
         # The agents that the work has passed through on its way to the current one.
         self._chain = [fields.get("agent")]
         self._submitted = False
+        # Whether the model has read messages, since its last reply, for which no token ids were given.
+        self._unspelt = bool(self.messages)
+        self._context_spelt = False
         # Whether the last reply was cut off. Its tool calls must not be run.
         self.cut_off = False
         # The reason of the limit that was hit first, and the reason for which the platform ended the run.
@@ -114,7 +117,20 @@ class Rollout:
         """What the model only reads: a system, user or tool message. Text is a user's."""
         if message is not None:
             self.messages.append({"role": "user", "content": message} if isinstance(message, str) else plain(message))
+            self._unspelt = True
+        self._context_spelt |= len(token_ids) > 0
         self._add_tokens(token_ids, False, None)
+
+    def _refuse_gaps(self, token_ids: Sequence[int]) -> None:
+        """A token list with a turn missing would train the replies without what they answered."""
+        has_own = 1 in self._tokens["loss_mask"]
+        if len(token_ids):
+            gap = (self._unspelt and not self._context_spelt) or (self._counts["turns"] and not has_own)
+        else:
+            gap = has_own
+        if gap:
+            raise Refused("Some turns have token_ids and some have none. Give them to observe() and reply() alike.")
+        self._unspelt = self._context_spelt = False
 
     def reply(
         self,
@@ -132,6 +148,8 @@ class Rollout:
             raise Refused(
                 "A token limit is set, but this reply's length is unknown. Pass output_tokens= or token_ids=."
             )
+        if not reply.platform_reason:
+            self._refuse_gaps(token_ids)
         self._add_tokens(token_ids, True, logprobs)
         self.messages += [] if reply.message is None else [reply.message]
         self.platform_reason = self.platform_reason or reply.platform_reason

@@ -13,9 +13,9 @@ _AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
 
 
 def _lock(work: Path, on_wait: Callable[[], None]) -> int:
-    while True:
-        work.mkdir(parents=True, exist_ok=True)
+    for _ in range(1000):
         with suppress(FileNotFoundError):
+            work.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(work / "lock", os.O_CREAT | os.O_RDWR, 0o666)
             try:
                 try:
@@ -28,6 +28,7 @@ def _lock(work: Path, on_wait: Callable[[], None]) -> int:
                     return os.dup(descriptor)
             finally:
                 os.close(descriptor)
+    raise FileNotFoundError(errno.ENOENT, "A folder can't be made here", str(work.parent))
 
 
 @contextmanager
@@ -44,6 +45,7 @@ def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Itera
             elif leftover.name != "lock":
                 leftover.unlink()
 
+    made = [parent for parent in target.parents if not parent.exists()]
     descriptor = _lock(work, on_wait)
     try:
         clear()
@@ -52,7 +54,8 @@ def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Itera
         with suppress(OSError):
             clear()
             (work / "lock").unlink()
-            work.rmdir()
+            for emptied in (work, *made):
+                emptied.rmdir()
         os.close(descriptor)
 
 

@@ -15,7 +15,7 @@ from pipeline.sources.discovery import Discovery
 from pipeline.sources.pieces import Report
 from pipeline.sources.request import request_for
 from pipeline.sources.spans import fingerprint
-from pipeline.stages.decide import prepare
+from pipeline.stages.decide import decide, prepare
 
 
 def digest(*parts: object) -> str:
@@ -47,6 +47,8 @@ class Rollouts:
         total, results = scan.start_scan(self.files, request, self.engine, self.scratch, payload=payload)
         assembly = Assembly(self.files, settings.path_fields, settings.order_by)
         records = prepare(assembly.tables(reported(results, total, self.progress, "Reading")), settings)
+        for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
+            decide(records.head(1), job)
         self.reports = list(assembly.reports.values())
         return records
 

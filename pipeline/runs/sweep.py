@@ -75,12 +75,7 @@ def run_sweep(
     folder, jobs = _numbered(jobs)
     with destination(folder, progress, shared_scratch=jobs[0].engine == "ray") as place:
         surplus = _surplus(folder, jobs)
-        try:
-            finished = launcher(jobs, place.scratch) if launcher else _run_here(jobs, place.scratch, progress)
-        except Refused:
-            if os.path.isdir(folder) and not os.listdir(folder):
-                os.rmdir(folder)
-            raise
+        finished = launcher(jobs, place.scratch) if launcher else _run_here(jobs, place.scratch, progress)
         for path in reversed(surplus):
             _remove(path, jobs, progress)
         if surplus or not all(job.repeated for job in finished):

@@ -18,7 +18,7 @@ from pipeline.settings import Settings
 from pipeline.stages.cautions import cautions
 from pipeline.stages.decide import Outcome, as_words, coded_decisions, decide
 from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, commonest_causes
-from pipeline.stages.groups import group_key
+from pipeline.stages.groups import DEFAULT_KEY, group_key
 from pipeline.stages.rewards import finite
 from pipeline.vocabulary import DECISIONS
 
@@ -64,10 +64,23 @@ def _results(outcome: Outcome, policy: Policy) -> Manifest:
     }
 
 
-def _inputs(rollouts: Rollouts) -> Manifest:
+def _partition_notes(rollouts: Rollouts, present: list[str]) -> list[str]:
+    """Partitioned tables keep a column in their folders' names only, and without it separate groups merge."""
+    folders = {file.source.rpartition("/")[0] for file in rollouts.files}
+    named = {part.partition("=")[0] for folder in folders for part in folder.split("/") if "=" in part}
+    return [
+        f"Folders are named {name}=..., but no record has that field. "
+        f"'input.path_fields={name}=(?P<{name}>[^/]+)' reads it."
+        for name in DEFAULT_KEY
+        if name in named and name not in present
+    ]
+
+
+def _inputs(rollouts: Rollouts, present: list[str]) -> Manifest:
     files = zip(rollouts.files, rollouts.fingerprints, rollouts.reports, strict=True)
     return {
-        "notes": list(dict.fromkeys(note for report in rollouts.reports for note in report.notes)),
+        "notes": list(dict.fromkeys(note for report in rollouts.reports for note in report.notes))
+        + _partition_notes(rollouts, present),
         "inputs": [
             {"source": file.source, "path": file.path, "bytes": file.size, "fingerprint": fingerprint}
             | {"format": report.format, "records": report.records}
@@ -94,6 +107,7 @@ def write_run(settings: Settings, rollouts: Rollouts, place: Destination, key: s
     rollouts.progress("Deciding", 0)
     outcome = decide(records, settings)
     manifest = new_manifest(key, settings.model_dump(mode="json")) | _results(outcome, settings)
+    inputs = _inputs(rollouts, records.columns)
     parts, decisions = Parts(place.folder_for("decisions"), key[:8] + place.tag), []
     for number, start in enumerate(range(0, records.height or 1, _ROWS_A_FILE)):
         rollouts.progress("Writing decisions", start / (records.height or 1))
@@ -107,4 +121,4 @@ def write_run(settings: Settings, rollouts: Rollouts, place: Destination, key: s
         del outcome
         parts = Parts(place.folder_for("admitted"), parts.tag)
         admitted, payload = write_admitted(records, rollouts, parts, settings.output.format)
-    return manifest | {"payload": payload, "files": {"decisions": decisions, "admitted": admitted}} | _inputs(rollouts)
+    return manifest | {"payload": payload, "files": {"decisions": decisions, "admitted": admitted}} | inputs

@@ -8,7 +8,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.sources import raw
 from pipeline.sources.files import InputFile
-from pipeline.sources.pieces import LENGTH, Piece, Report
+from pipeline.sources.pieces import LENGTH, Piece, Report, unpack
 from pipeline.vocabulary import ORDER, kept_name
 
 
@@ -43,7 +43,8 @@ class Assembly:
         if not (filled := [span for span in filled if span[1]]):
             return None
         numbers, counts, lines_before = zip(*filled, strict=True)
-        table = piece.columns if isinstance(piece.columns, pl.DataFrame) else raw.from_values(piece.columns)
+        if not isinstance(table := piece.columns, pl.DataFrame):
+            table = pl.DataFrame({name: raw.series(unpack(column)) for name, column in table.items()})
         span = pl.lit(pl.Series(counts).cum_sum()).search_sorted(pl.int_range(pl.len()), side="right")
 
         def per_span(values: pl.Series) -> pl.Expr:

@@ -18,7 +18,6 @@ from pipeline.sources.request import Request
 from pipeline.vocabulary import FIELDS
 
 _CHUNK_BYTES = 8 << 20
-_CUT_OFF = ["cut off"]
 csv.field_size_limit(MAX_RECORD_BYTES)
 
 
@@ -26,64 +25,71 @@ class _Rows:
     """A file's records as frames of text. A record of the wrong width is all null, with its fault in `details`."""
 
     def __init__(self, file: InputFile, stream: io.BufferedIOBase, request: Request) -> None:
-        self.file, self.count, self.size = file, 0, 0
+        self.file, self.count = file, 0
         self.details: dict[int, str] = {}
         encoding = "utf-8-sig" if request.encoding == "utf-8" else request.encoding
-        lines = self._lines(io.TextIOWrapper(stream, encoding, newline=""))  # type: ignore[arg-type]
-        head = list(islice(lines, SEARCHED_LINES))
+        self._text = io.TextIOWrapper(stream, encoding, newline="")  # type: ignore[type-var]
+        head = list(islice(iter(self._line, ""), SEARCHED_LINES))
         known = {*FIELDS, *(path for paths in request.paths.values() for path in paths)}
         known |= {path.partition(".")[0] for path in known}
         self.header = find_header(file.source, head, known) if "".join(head).strip() else Header(0, ",", [])
-        body = chain(head[self.header.lines :], lines)
-        self.records = self._records(body)
+        self._schema = {name or f"column_{index}": pl.String for index, name in enumerate(self.header.names, 1)}
+        self._read_ahead = "".join(head[self.header.lines :])
 
-    def _records(self, lines: Iterator[str]) -> Iterator[list[str]]:
-        reader, lines_before = csv.reader(lines, delimiter=self.header.delimiter, strict=True), 0
-        try:
-            for row in reader:
-                yield row
-                lines_before = reader.line_num
-        except csv.Error as error:
-            # An open quote that reaches over several lines may have swallowed other records.
-            if "end of data" not in str(error) or reader.line_num > lines_before + 1:
-                raise
-            yield _CUT_OFF
+    def _line(self) -> str:
+        if len(line := self._text.readline(MAX_RECORD_BYTES)) == MAX_RECORD_BYTES:
+            raise self.file.too_large(f"after record {self.count:,}")
+        return line
 
-    def _lines(self, text: io.TextIOWrapper) -> Iterator[str]:
-        while line := text.readline(MAX_RECORD_BYTES):
-            if len(line) == MAX_RECORD_BYTES:
-                raise self.file.too_large(f"after record {self.count:,}")
-            self.size += len(line)
-            yield line
+    def _invalid(self, detail: str) -> list[str]:
+        self.details[self.count] = detail
+        return [""] * len(self._schema)
 
     def _fitted(self, row: list[str]) -> list[str]:
-        width = len(self.header.names)
+        width = len(self._schema)
         named = max(index for index, name in enumerate(self.header.names) if name) + 1
-        if row is _CUT_OFF:
-            self.details[self.count] = "it is cut off inside a quoted cell"
-            return [""] * width
         if len(row) >= named and not any(row[width:]):
             return (row + [""] * width)[:width]
-        self.details[self.count] = f"it has {len(row)} cells, and the header has {width}"
-        return [""] * width
+        return self._invalid(f"it has {len(row)} cells, and the header has {width}")
+
+    def _read_carefully(self, block: str) -> pl.DataFrame:
+        """By the standard library, which alone reports broken quoting. Reads on to the end of the last record."""
+        lines, rows, lines_read = io.StringIO(block, newline="").readlines(), [], 0
+        reader = csv.reader(chain(lines, iter(self._line, "")), delimiter=self.header.delimiter, strict=True)
+        try:
+            for row in reader:
+                if (row and row[0].strip()) or "".join(row).strip():
+                    rows.append(row if len(row) == len(self._schema) else self._fitted(row))
+                    self.count += 1
+                if (lines_read := reader.line_num) >= len(lines):
+                    break
+        except csv.Error as error:
+            # An open quote that reaches over several lines may have swallowed other records.
+            if "end of data" not in str(error) or reader.line_num > lines_read + 1:
+                raise
+            rows.append(self._invalid("it is cut off inside a quoted cell"))
+        cells = dict(zip(self._schema, zip(*rows, strict=True), strict=False))
+        return pl.DataFrame(cells or None, self._schema).select(pl.all().replace("", None))
+
+    def _read_if_regular(self, block: str) -> pl.DataFrame | None:
+        """By Polars, many times faster, where there are no quotes and every row is full."""
+        if '"' in block or "\ufeff" in block or block.count("\r") != block.count("\r\n"):
+            return None
+        delimiter = self.header.delimiter
+        try:
+            table = pl.read_csv(block.encode(), has_header=False, separator=delimiter, schema=self._schema)
+        except pl.exceptions.PolarsError:  # A row is too long.
+            return None
+        is_empty = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+        if block.count(delimiter) != table.height * (table.width - 1) or table.select(is_empty.any()).item():
+            return None
+        self.count += table.height
+        return table
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        names = self.header.names
-        columns = [name or f"column_{index}" for index, name in enumerate(names, 1)]
-        while names:
-            rows, full = [], self.size + _CHUNK_BYTES
-            for row in self.records:
-                if (row and row[0].strip()) or "".join(row).strip():
-                    rows.append(row if len(row) == len(names) and row is not _CUT_OFF else self._fitted(row))
-                    self.count += 1
-                    if self.size > full:
-                        break
-            if not rows:
-                return
-            text = pl.DataFrame(
-                dict(zip(columns, zip(*rows, strict=True), strict=True)), schema=dict.fromkeys(columns, pl.String)
-            )
-            yield text.select(pl.all().replace("", None))
+        while self._schema and (block := self._read_ahead + self._text.read(_CHUNK_BYTES) + self._line()):
+            self._read_ahead, table = "", self._read_if_regular(block)
+            yield self._read_carefully(block) if table is None else table
 
 
 def to_parquet(file: InputFile, request: Request, target: str) -> dict[int, str]:

@@ -11,9 +11,12 @@ from pipeline.vocabulary import COUNT_FIELDS, SCALAR_FIELDS
 _FORMS = {
     "integer": r"^-?(0|[1-9][0-9]{0,17})$",
     "decimal": r"^(-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,20})?([eE][-+][0-9]{1,2})?|(?i:nan|-?inf|-?infinity))$",
+    # As pandas writes a column of integer ids that has a gap.
+    "whole": r"^(0|[1-9][0-9]{0,14})(\.0)?$",
     "boolean": r"^(?i:true|false)$",
 }
 _DECIMAL_COMMA = r"^([-+]?[0-9]+),([0-9]+([eE][-+]?[0-9]+)?)$"
+_TOO_PRECISE = r"[1-9](\.?[0-9]){17}"
 _GROUPED = r"^-?[1-9][0-9]{0,2}([.,][0-9]{3})+$"
 
 
@@ -22,6 +25,7 @@ class ColumnTypes:
         self.source, self.delimiter = source, header.delimiter
         self.unnamed = {f"column_{index}" for index, name in enumerate(header.names, 1) if not name}
         self.field_of = {path: name for name in SCALAR_FIELDS for path in request.paths.get(name, ())}
+        self.field_of |= dict.fromkeys(request.ids, "group_id")
         self.forms: dict[str, set[str]] = {}
         self.filled: set[str] = set()
 
@@ -53,19 +57,25 @@ class ColumnTypes:
         for column in text:
             name = column.name
             is_word = name in self.field_of and not self._is_numeric_field(name)
-            forms = self.forms.setdefault(name, set() if is_word else set(_FORMS))
+            forms = self.forms.setdefault(name, {"whole"} if is_word else set(_FORMS) - {"whole"})
             if column.null_count() < len(column):
                 self.filled.add(name)
             if self._is_numeric_field(name):
                 self._refuse_ambiguous(column)
+            if "whole" in forms and not column.head(9).str.contains(_FORMS["whole"]).all():
+                forms.clear()  # Most ids show at once that they are no numbers.
             if forms:
                 number = text.select(self._number(name).unique()).to_series()
                 forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
+                if "decimal" in forms and name not in self.field_of and number.str.contains(_TOO_PRECISE).any():
+                    forms.remove("decimal")
 
     def _typed(self, name: str) -> pl.Expr:
         forms, number = self.forms[name], self._number(name)
         if name not in self.filled:
             return pl.lit(None)
+        if "whole" in forms:
+            return pl.col(name).str.strip_suffix(".0")
         if "integer" in forms and self.field_of.get(name) != "reward":
             return number.cast(pl.Int64)
         if "decimal" in forms:

@@ -12,6 +12,7 @@ from pipeline.errors import Refused, did_you_mean
 from pipeline.sources import importers
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
 
+_DIGITS = re.compile("[0-9]+")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -22,9 +23,9 @@ class Discovery:
     passed_over: dict[str, str]
 
 
-def natural_order(name: str) -> tuple[list[list[str | int]], str]:
-    parts = (re.split(r"([0-9]+)", part) for part in name.split("/"))
-    return [[int(piece) if index % 2 else piece for index, piece in enumerate(part)] for part in parts], name
+def natural_order(name: str) -> tuple[str, str]:
+    """Numbers compare by value, and a folder's files stay together."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(40), name).replace("/", "\0"), name
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:

@@ -1,13 +1,13 @@
 """An input file: its kind and its bytes."""
 
-import gzip
 import io
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
+
+from isal import igzip, isal_zlib
 
 from pipeline import storage
 from pipeline.errors import Refused
@@ -22,7 +22,8 @@ KINDS: dict[str, Kind] = {
     "jsonl": "json", "ndjson": "json", "json": "json", "eval": "json",
     "parquet": "parquet", "pq": "parquet", "csv": "csv", "tsv": "csv",
 }  # fmt: skip
-_COMPRESSIONS = {"gz": gzip, "gzip": gzip, "zst": zstd, "zstd": zstd}
+_COMPRESSIONS = {"gz": igzip, "gzip": igzip, "zst": zstd, "zstd": zstd}
+_DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstd.ZstdError)
 
 MAX_RECORD_BYTES = 256 << 20
 # Part of the run folder's format: a fingerprint is the hash of the hashes of blocks of this size.
@@ -58,7 +59,7 @@ class InputFile:
                 yield (
                     stream if compression is None else cast(io.BufferedIOBase, _COMPRESSIONS[compression].open(stream))
                 )
-            except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            except _DAMAGE as error:
                 raise Refused(
                     f"{self.source} is cut off or damaged ({error}). Copy it again, or move it out of the input."
                 ) from None

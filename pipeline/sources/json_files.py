@@ -24,7 +24,7 @@ from pipeline.sources.json_text import (
     line_chunks,
     values,
 )
-from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task
+from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task, pack
 from pipeline.sources.request import Request, extract
 from pipeline.sources.spans import Hashing, Span
 from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
@@ -111,9 +111,18 @@ class _Opened(NamedTuple):
 
 def _is_side_file(file: InputFile, head: list[tuple[int, Record]], request: Request) -> bool:
     """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
-    if file.named or suffixes(file.path)[0] != "json" or len(head) != 1 or not isinstance(only := head[0][1], dict):
+    if suffixes(file.path)[0] != "json" or len(head) != 1 or not isinstance(only := head[0][1], dict):
         return False
-    return _SIGNS_OF_A_RECORD.isdisjoint(extract([only], request))
+    if not _SIGNS_OF_A_RECORD.isdisjoint(extract([only], request)):
+        return False
+    for key, inner in only.items():
+        first = inner[0] if isinstance(inner, list) and inner else None
+        if isinstance(first, dict) and "reward" in extract([first], request):
+            raise Refused(
+                f"{file.source} is one object, with rollouts inside it under {key!r}. Save that list alone, as an "
+                "array or JSON Lines; if it only repeats other files, leave it out of input.path."
+            )
+    return not file.named
 
 
 def _recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> _Opened:
@@ -200,4 +209,4 @@ def scan_json(task: Task) -> Piece:
                 _read(span, stream, collector, report)
                 report.records, report.block_hashes = collector.height - before, raw.block_hashes()
             reports.append(report)
-    return Piece(reports, {name: collector.padded(name) for name in collector.columns})
+    return Piece(reports, {name: pack(collector.padded(name)) for name in collector.columns})

@@ -64,6 +64,8 @@ def read_record(line: bytes | memoryview) -> dict[str, Any] | Unreadable:
 
 
 def layout_of(file: InputFile, head: bytes) -> Layout:
+    if head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise Refused(f"{file.source} is compressed, but its name doesn't say so. Add .gz or .zst to it.")
     first, _, rest = head.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
     first = first.rstrip()
     if first.startswith(b"["):
@@ -81,7 +83,7 @@ def line_chunks(
     """Runs of whole lines, with their offsets: every line that starts in `start:end`. Each overwrites the last."""
     stream.seek(max(start - 1, 0))
     position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1)) if start else 0
-    chunk, size = bytearray(), CHUNK // 16
+    chunk, size = bytearray(), CHUNK // 16 if end is None else 4 * CHUNK
     while end is None or position < end:
         # Small at first, for those who only look at a file's head.
         wanted, size = size if end is None else min(size, end - position), min(4 * size, 4 * CHUNK)

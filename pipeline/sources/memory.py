@@ -36,7 +36,7 @@ def refuse_unknown_kind(records: Any) -> None:
     if not isinstance(records, Iterable) or isinstance(records, str | bytes | Mapping):
         raise Refused(
             f"records is a {type(records).__name__}. Give a Polars, pandas or Arrow table, or a list of dicts; "
-            "for files, use the command `admit run`."
+            "put a single record in a list. Files are for the command `admit run`."
         )
 
 

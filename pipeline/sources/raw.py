@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -21,7 +20,7 @@ def _text(value: Any) -> str | None:
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) < 2**63 else repr(value).replace("e-0", "e-")
     if isinstance(value, bool | dict | list):
-        value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+        value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str, sort_keys=True)
     return str(value).encode(errors="backslashreplace").decode()
 
 
@@ -41,10 +40,6 @@ def series(values: list[Any]) -> pl.Series:
         except (TypeError, OverflowError, UnicodeEncodeError):  # A huge integer, or half a surrogate pair.
             pass
     return pl.Series([_text(value) for value in values], dtype=pl.String)
-
-
-def from_values(columns: Mapping[str, list[Any]]) -> pl.DataFrame:
-    return pl.DataFrame({name: series(values) for name, values in columns.items()})
 
 
 def top_level(request: Request, names: list[str]) -> list[str]:

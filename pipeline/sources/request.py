@@ -21,6 +21,8 @@ class Request:
     paths: dict[str, tuple[str, ...]]
     components: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    # Fields beyond the standard ones that name a group, and so are text.
+    ids: tuple[str, ...] = ()
     format: str = "auto"
     scorer: str | None = None
     encoding: str = "utf-8"
@@ -40,7 +42,8 @@ def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
     paths |= {kept_name(field): (field,) for field in keep}
     if reading.order_by is not None:
         paths[ORDER] = paths.get(reading.order_by, (reading.order_by,))
-    return Request(paths, components, keep, **options)
+    ids = {field for policy in policies for field in policy.groups.by or () if field not in SCALAR_FIELDS}
+    return Request(paths, components, keep, tuple(sorted(ids)), **options)
 
 
 def dig(value: Any, path: str, absent: Any = None) -> Any:

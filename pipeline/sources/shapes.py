@@ -45,7 +45,8 @@ def _column(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
 
 @dataclass
 class Shapes:
-    # Whether objects must have the same keys to share a type. If not, a missing key becomes a null.
+    # Whether every value can be had back. If not, an object's missing key becomes a null, and text that is among
+    # values of other types stays as it is, without JSON's quotes.
     exact: bool
     fields: dict[str, Shape] = field(default_factory=dict)
 
@@ -98,12 +99,17 @@ class Shapes:
         names = (str(name).encode(errors="backslashreplace").decode() for name in self.fields)
         return pa.schema(zip(names, map(_arrow_type, self.fields.values()), strict=True))
 
+    def _as_text(self, value: Any) -> str:
+        if isinstance(value, str) and not self.exact:
+            return value.encode(errors="backslashreplace").decode()
+        return as_json(value)
+
     def table(self, records: Sequence[dict[str, Any]]) -> Any:
         """Records that have been observed."""
         columns = []
         for name, shape in self.fields.items():
             values = _column(records, name)
             if shape == JSON_TEXT:
-                values = [None if value is None else as_json(value) for value in values]
+                values = [None if value is None else self._as_text(value) for value in values]
             columns.append(pa.array(values, _arrow_type(shape)))
         return pa.table(columns, schema=self.schema())

@@ -9,6 +9,7 @@ from pipeline.sources.request import Request
 from pipeline.sources.spans import Span, hash_blocks
 
 _MANY_FILES = 16
+_ROW_GROUP_BYTES = 16 << 20
 
 
 def _scan_one(span: Span, request: Request, spool: str) -> Piece:
@@ -35,8 +36,9 @@ def _scan_together(task: Task) -> Piece | None:
     if not counts.keys() <= set(paths):
         return None
     if task.payload:
+        rows_a_group = max(table.height * _ROW_GROUP_BYTES // int(table.estimated_size() + 1), 1)
         with storage.open_write(task.spool) as spool:
-            table.drop("@path").write_parquet(spool, compression="lz4", statistics=False)
+            table.drop("@path").write_parquet(spool, compression="lz4", statistics=False, row_group_size=rows_a_group)
     reports, first_row = [], 0
     for span in task.spans:
         count = counts.get(span.file.path, 0)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.errors import Refused, did_you_mean
-from pipeline.vocabulary import COUNT_FIELDS, DECISIONS, ENDINGS, FIELDS, SCALAR_FIELDS
+from pipeline.vocabulary import COUNT_FIELDS, DECISIONS, ENDINGS, FIELDS, SCALAR_FIELDS, kept_name
 
 DECISION = pl.Enum(DECISIONS)
 ENDING = pl.Enum(ENDINGS)
@@ -91,7 +91,9 @@ def require(frame: pl.DataFrame, name: str, setting: str) -> None:
     """Refuse a setting that needs a field which no record has."""
     if name in frame:
         return
-    if name in FIELDS:
+    if kept_name(own := name.removeprefix("input_")) == name != own:
+        name, remedy = own, f" The {own} in decisions is Admit's own, made later."
+    elif name in FIELDS:
         remedy = f" If it has another name, set input.columns.{name}=<that name>."
     else:
         remedy = did_you_mean(name, (column for column in frame.columns if column[0] != "@")) or " Check its name."

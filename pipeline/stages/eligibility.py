@@ -7,7 +7,7 @@ from pipeline.policy import Policy, Staleness
 from pipeline.predicate import parse
 from pipeline.stages.columns import UNDECIDED, first_that_applies, is_coded, record_id, require
 from pipeline.stages.rewards import grade
-from pipeline.vocabulary import COMPONENT, SCALAR_FIELDS, kept_name
+from pipeline.vocabulary import COMPONENT, DECISION_COLUMNS, SCALAR_FIELDS, kept_name
 
 
 def is_off_policy(frame: pl.DataFrame, staleness: Staleness) -> pl.Expr:
@@ -26,6 +26,10 @@ def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.E
             fields[name] = record_id(frame)
             continue
         if name not in SCALAR_FIELDS and name not in kept:
+            if name in DECISION_COLUMNS:
+                raise Refused(
+                    f"where sees a record's own fields, and {name} is added later. Use termination_reason or reward."
+                )
             raise Refused(
                 f"where uses {name}, which is not a standard field. If the records have it, add input.keep=[{name}]. "
                 "Text goes in single quotes."

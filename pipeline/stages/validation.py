@@ -114,6 +114,8 @@ def in_arrival_order(frame: pl.DataFrame) -> pl.DataFrame:
     """Apply `input.order_by`. Ties keep file order, and records without the field come last."""
     key = frame[ORDER]
     if key.dtype == pl.String:
+        key = key.str.strip_chars()
+        key = key.set(key.str.to_lowercase().is_in([*_NO_VALUE, "nan"]), None)
         to_time = partial(key.str.replace("[Zz]$", "+00:00").str.to_datetime, "%+", strict=False)
         readings = (key.cast(pl.Int64, strict=False), key.cast(pl.Float64, strict=False), to_time())
         key = next((reading for reading in readings if reading.null_count() == key.null_count()), key)

@@ -66,6 +66,7 @@ def test_users_text_stays_text(cli, run_of):
     query = "select task_id, reward, group_id from decisions"
     assert cli("sql", "out", query, "--format", "csv").out.splitlines()[1] == "'=cmd(),-1.0,-5"
     assert "\\x1b[2J" in cli("sql", "out", "select model from decisions").out
+    assert rows(cli, "out", "select 'nan'::double x") == [{"x": None}]
     cli("sql", "out", query, "--out", "rows.parquet")
     assert pl.read_parquet("rows.parquet").rows() == open_run("out").sql(query).rows() == [("=cmd()", -1, "-5")]
 

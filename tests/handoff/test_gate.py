@@ -214,3 +214,19 @@ def test_a_restored_spool_forgets_what_came_after_the_save(cli):
         gate_of(options={"spool": "run"})
     with pytest.raises(Refused, match="damaged"):
         Gate.restore(write_jsonl("other", [{}]))
+
+
+def test_restoring_changes_nothing_and_only_one_gate_goes_on_with_a_spool(cli):
+    gate = gate_of(1, options={"spool": "run"})
+    for name in "ab":
+        gate.submit([record(task=name)])
+        gate.save(name)
+    Gate.restore("a")
+    Gate.restore("b").flush()
+    assert open_run("run").manifest["records"] == 2
+    with pytest.raises(Refused, match="Another gate"):
+        gate.flush()
+
+
+def test_an_id_is_the_same_text_whatever_its_neighbours_are():
+    assert tasks(gate_of().submit([record(task=7), record(task="7")])) == [["7", "7"]]

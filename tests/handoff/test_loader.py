@@ -51,7 +51,7 @@ def test_values_survive_the_loader(run_of):
     ).batches()
     assert batch.records.select("n", "big", "odd", "p").rows() == [
         (1, str(2**70), "[1]", None),
-        (0.7, "1", '"x"', float("inf")),
+        (0.7, "1", "x", float("inf")),
     ]
 
 
@@ -84,3 +84,10 @@ def test_token_lists_are_checked():
     for fault in ({"loss_mask": [1]}, {"token_ids": None}, {"loss_mask": None}, {"logprobs": [0.0, float("nan")]}):
         with pytest.raises(Refused, match="record b has"):
             tokens_of(good, good | {"trajectory_id": "b"} | fault)
+
+
+@pytest.mark.parametrize("last", [-0.7, 1e-3, float("-inf"), None])
+def test_token_lists_are_read_exactly(run_of, last):
+    records = [record(token_ids=[1, 2], logprobs=[0, -1])] * 99 + [record(token_ids=[3], logprobs=[last]), record()]
+    (batch,) = open_run(run_of(records)).batches()
+    assert batch.records.select("token_ids", "logprobs").rows()[-3:] == [([1, 2], [0, -1]), ([3], [last]), (None, None)]

@@ -127,3 +127,15 @@ def test_killed_workers_lose_no_completed_record(cli):
         worker.communicate()
     cli("run", "input.path=rollouts", "output.dir=out")
     assert decisions("out")["decision"].to_list() == ["admitted"] * 400
+
+
+def test_a_token_list_with_a_turn_missing_is_refused():
+    rollout = Recorder().rollout()
+    rollout.observe("question")
+    with pytest.raises(Refused, match="Some turns"):
+        rollout.reply("answer", token_ids=[3])
+    rollout.observe(token_ids=[1, 2])
+    rollout.reply("answer", token_ids=[3])
+    with pytest.raises(Refused, match="Some turns"):
+        rollout.reply("more")
+    assert rollout.complete(1)["loss_mask"] == [0, 0, 1]

@@ -46,6 +46,11 @@ def test_ids_are_text():
     assert table["group_index"].to_list() == [0, 0, 0, 1, 2, 3, 4]
 
 
+def test_an_objects_key_order_does_not_split_its_group():
+    records = [record(prompt={"a": 1, "b": 2}), record(prompt={"b": 2, "a": 1})]
+    assert admit(records, {"groups": {"by": ["prompt"]}})["group_index"].to_list() == [0, 0]
+
+
 def test_key_parts_do_not_run_together():
     assert admit([record(task="a", environment="bc"), record(task="ab", environment="c")])["group_index"].to_list() == [
         0,
@@ -121,7 +126,8 @@ def test_conflicting_copies(other):
     "times",
     [
         [10, 9, None, 9.5],
-        ["10", "9", None, "9.5"],
+        ["10", "9", "NA", "9.5"],
+        [10, 9, "", 9.5],
         ["2026-01-01T10:00:00Z", "2026-01-01T11:00:00+05:00", None, "2026-01-01T07:00:00Z"],
     ],
 )

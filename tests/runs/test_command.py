@@ -151,7 +151,7 @@ def test_other_peoples_files_are_never_replaced(cli, mine):
 def test_a_trip_names_its_record_and_causes_without_obeying_their_text(cli):
     write_jsonl("in.jsonl", [record(), *[record(0, "SANDBOX_LOST", error="node\x1b[2J down")] * 2])
     out = cli(*RUN, "failure_limit.max_failures=1").out
-    assert "(in.jsonl:3)" in out
+    assert "at in.jsonl:3," in out
     assert "2 x SANDBOX_LOST: node\\x1b[2J down" in out
 
 
@@ -185,3 +185,21 @@ def test_progress_shows_on_a_terminal_only():
 def test_python_dash_m_is_the_same_app():
     assert subprocess.run([*ADMIT, *RUN[1:], "where=false"], capture_output=True).returncode == 4
     assert subprocess.run([*ADMIT, "--help"], capture_output=True, text=True).stdout.startswith("Admit: ")
+
+
+def test_a_recipe_on_the_command_line_outranks_a_config_file(cli):
+    Path("own.yaml").write_text("defaults: [config, _self_]\nadvantage: {estimator: none, epsilon: 1}\n")
+    printed = cli(
+        "run", "-cd", ".", "-cn", "own", "recipe=trl", "advantage.epsilon=2", "--cfg", "job", "-p", "advantage"
+    )
+    assert yaml.safe_load(printed.out) == {
+        "estimator": "grpo",
+        "epsilon": 2,
+        "ddof": 1,
+        "keep_in_baseline": ["truncation"],
+    }
+
+
+def test_a_refusal_leaves_no_folder_on_the_way_to_the_run(cli):
+    refusal(cli(*RUN, "output.dir=a/b/c", "input.keep=[absent]"))
+    assert os.listdir() == ["in.jsonl"]

@@ -24,7 +24,7 @@ def test_each_job_equals_the_single_run_and_the_input_is_read_once(cli, monkeypa
 
 
 def test_tripped_and_empty_jobs_are_rows(cli):
-    result = cli(*SWEEP, "failure_limit.max_failures=0,null", "where='reward > 5','reward >= 0'")
+    result = cli(*SWEEP, "failure_limit.max_failures=0,null", 'where=choice("reward > 5","reward >= 0")')
     statuses = [line.split()[5] for line in result.out.splitlines()[3:7]]
     assert (result.code, statuses) == (0, ["failure_limit_exceeded"] * 2 + ["empty", "ready"])
 
@@ -39,6 +39,7 @@ def test_a_rerun_skips_finished_jobs_and_leaves_no_stale_ones(cli):
 
 def test_a_bad_job_is_refused_before_any_runs(cli):
     assert "batch.size=0" in refusal(cli(*SWEEP, "batch.size=1,0"))
+    assert "absent" in refusal(cli(*SWEEP, "groups.by=task_id,absent"))
     assert os.listdir() == []
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pipeline.sources import csv_files
 from tests.support import admitted, decisions, refusal
 
 CLEAN = "task_id,termination_reason,reward,output_tokens,note\n"
@@ -69,6 +70,28 @@ def test_payload_columns_are_numbers_only_where_nothing_is_lost(cli):
 def test_an_ambiguous_file_is_refused(cli, content, cause):
     Path("in.csv").write_bytes(content)
     assert cause in refusal(cli("run", "input.path=in.csv", "output.dir=out"))
+
+
+@pytest.mark.parametrize("chunk", [1, 30, 10_000])
+def test_regular_and_irregular_stretches_read_alike(cli, monkeypatch, chunk):
+    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", chunk)
+    odd = ['ENV_DONE,1,"a\nb"', "", ",,", "ENV_DONE,1,x,y", "ENV_DONE,1", "ENV_DONE,1, #c "]
+    Path("in.csv").write_text(
+        "\n".join(["termination_reason,reward,note", *["ENV_DONE,1,"] * 60, *odd, *["ENV_DONE,1,z"] * 9])
+    )
+    cli("run", "input.path=in.csv", "output.dir=out", "input.max_invalid_rate=1")
+    assert [each["note"] for each in admitted("out")] == [None] * 60 + ["a\nb", " #c "] + ["z"] * 9
+    assert decisions("out").filter(decision="invalid")["row"].to_list() == [62, 63]
+
+
+def test_ids_and_long_decimals_keep_their_meaning(cli):
+    pi = "3.14159265358979323846"
+    Path("in.csv").write_text(
+        f"task_id,problem,termination_reason,reward,answer\n7.0,1.1,ENV_DONE,1,{pi}\n7,1.10,ENV_DONE,0,1\n"
+    )
+    cli("run", "input.path=in.csv", "output.dir=out", "groups.by=[problem]")
+    assert decisions("out").select("task_id", "group_index").rows() == [("7", 0), ("7", 1)]
+    assert admitted("out")[0]["answer"] == pi
 
 
 def test_a_named_encoding(cli):

@@ -115,8 +115,10 @@ def test_a_file_read_in_parts_gives_the_same_run(cli, monkeypatch):
         ("a.jsonl", LINES.decode().encode("utf-16"), "UTF-8"),
         ("a.parquet", b"PAR1 and no more", "cut off"),
         ("a.txt", LINES, "input.format"),
+        ("a.jsonl", gzip.compress(LINES), "Add .gz"),
+        ("a.json", json.dumps({"rollouts": RECORDS}).encode(), "under 'rollouts'"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_is_refused_by_name(cli, name, content, cause):
     Path(name).write_bytes(content)

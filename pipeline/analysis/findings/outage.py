@@ -6,8 +6,7 @@ import polars as pl
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.evidence import Finding, beyond_chance, share
-from pipeline.meanings import describe_cause
-from pipeline.stages.columns import place_of
+from pipeline.meanings import describe_cause, describe_record
 from pipeline.stages.failure_limit import commonest_causes
 
 # Also under train_on_error=true, where an outage is no failure but trains as reward 0.
@@ -62,7 +61,7 @@ def outage(database: Database) -> Iterator[Finding]:
         yield Finding(
             "outage",
             "An outage" + ("" if run_id is None else f" in run {run_id}"),
-            f"From {began['trajectory_id']} ({place_of(began)}{step}), {share(failures, length)} records in a row "
+            f"From {describe_record(began)}{step}, {share(failures, length)} records in a row "
             f"crashed or went ungraded{around}: {causes}.",
             "Look at the sandbox, grader and inference logs from that point, then sample those tasks again. "
             "Keep train_on_error=false, or the outage trains as reward 0.",

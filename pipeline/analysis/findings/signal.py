@@ -29,7 +29,7 @@ def starved_trainer(database: Database) -> Iterator[Finding]:
         yield Finding(
             "starved_trainer",
             "The trainer is starved",
-            f"Only {share(teaching, total)} records reach it with an advantage other than 0. The largest loss is "
+            f"{share(teaching, total)} records reach it with an advantage other than 0. The largest loss is "
             f"{losses[cause]:,} {'admitted with no contrast' if cause == 'admitted' else f'as {cause}'}.",
             remedy,
         )
@@ -43,8 +43,10 @@ def settled_tasks(database: Database) -> Iterator[Finding]:
             from decisions where eval_reward is not null and task_id is not null
             group by run_id, environment, task_id having attempts >= {_FEWEST_ATTEMPTS})
         select count(*) as tasks,
-            count(*) filter (won = attempts) as always, min(task_id, 3) filter (won = attempts) as always_named,
-            count(*) filter (lost = attempts) as never, min(task_id, 3) filter (lost = attempts) as never_named,
+            count(*) filter (won = attempts) as always,
+            min(distinct task_id, 3) filter (won = attempts) as always_named,
+            count(*) filter (lost = attempts) as never,
+            min(distinct task_id, 3) filter (lost = attempts) as never_named,
             sum(pow((select sum(won) / sum(attempts) from tasks), attempts)) as always_by_chance,
             sum(pow((select sum(lost) / sum(attempts) from tasks), attempts)) as never_by_chance
         from tasks"""

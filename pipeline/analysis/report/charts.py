@@ -49,8 +49,10 @@ def chart(draw: Callable[Concatenate[Axes, P], bool | None]) -> Callable[P, byte
     return as_svg
 
 
-def _legend(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, handlelength=1, columnspacing=1, borderaxespad=0.2)
+def _legend(axes: Axes, columns: int = 6) -> None:
+    axes.legend(
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, handlelength=1, columnspacing=1, borderaxespad=0.2
+    )
 
 
 @chart
@@ -128,7 +130,7 @@ def failure_rate(axes: Axes, database: Database, manifest: Manifest) -> bool:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=_THOUSANDS)
     if counted.height:
-        _legend(axes)
+        _legend(axes, 3)
     return bool(counted.height)
 
 

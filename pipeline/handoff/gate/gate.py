@@ -65,15 +65,15 @@ class Gate:
         remembered_groups: int = 10_000,
         spool: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.policy = policy = Policy.from_config(policy.model_dump())
+        self.policy = policy = Policy.from_config(Policy.model_validate(policy).model_dump())
         self._bounds: dict[str, Any] = {
             "max_wait_seconds": max_wait_seconds,
             "max_wait_records": max_wait_records,
             "remembered_groups": remembered_groups,
         }
         for name, bound in self._bounds.items():
-            if not bound >= 0:
-                raise Refused(f"{name}={bound} must be 0 or more.")
+            if not (isinstance(bound, int | float) and bound >= 0):
+                raise Refused(f"{name}={bound} must be a number, 0 or more. math.inf is no bound.")
         self._roster = Roster(_group_size(policy), **self._bounds)
         self._ledger, self._payloads, self._watch = Ledger(policy), Payloads(), Watch(policy.failure_limit)
         self._request, self._lock = request_for([policy]), threading.Lock()

@@ -13,7 +13,7 @@ from pipeline.errors import Refused
 from pipeline.handoff.gate.payloads import decode_table, encode_table
 from pipeline.policy import Policy
 from pipeline.runs.atomic import written_aside
-from pipeline.runs.manifest import MANIFEST, encode, normal_path, open_folder
+from pipeline.runs.manifest import MANIFEST, RunFolder, encode, normal_path, open_folder
 from pipeline.runs.payload.shards import Parts
 from pipeline.runs.writing import count_decisions, new_manifest, write_decisions
 from pipeline.settings import validate_settings
@@ -29,6 +29,7 @@ class Spool:
         self.path, self._written_at = normal_path(path), time.monotonic()
         if storage.is_remote(self.path):
             raise Refused(f"spool={path}: a gate adds to its folder as it goes, so it must be on a file system.")
+        self._on_disk: storage.Entry | None = None
         self._waiting = [decode_table(table) for table in state["waiting"]] if state else []
         taken = os.path.exists(self.path) and bool(os.path.isfile(self.path) or os.listdir(self.path))
         if state is None:
@@ -42,15 +43,13 @@ class Spool:
                 "inputs": [], "passed_over": {},
             }  # fmt: skip
             return
-        self.manifest = state["manifest"]
-        if open_folder(self.path).manifest["key"] != self.manifest["key"]:
-            raise Refused(f"spool={path} is not the folder that this gate was writing. Give that one, or spool=False.")
-        # What was decided after the state was saved will be decided again.
-        self._publish()
-        for later in {*Path(self.path, "decisions").glob("part-*")} - {
-            *map(Path, open_folder(self.path).files("decisions"))
-        }:
-            later.unlink()
+        self.manifest, now = state["manifest"], open_folder(self.path).manifest
+        if now["key"] != self.manifest["key"] or not RunFolder(self.path, self.manifest).is_whole():
+            raise Refused(
+                f"spool={path} is not the folder that this gate was writing, or has since gone on from an earlier "
+                "state. Give the right one, or spool=False."
+            )
+        self._on_disk = storage.stat(f"{self.path}/{MANIFEST}")
 
     def add(self, decisions: pl.DataFrame) -> None:
         self._waiting.append(decisions)
@@ -62,6 +61,12 @@ class Spool:
     def _publish(self) -> None:
         with written_aside(Path(self.path, MANIFEST)) as aside:
             aside.write_bytes(encode(self.manifest))
+        self._on_disk = storage.stat(f"{self.path}/{MANIFEST}")
+        # Files from after the state that this gate was restored from: their records are decided again.
+        listed = {file["name"] for file in self.manifest["files"]["decisions"]}
+        for name in set(os.listdir(f"{self.path}/decisions")) - listed:
+            if name.startswith("part-"):
+                os.unlink(f"{self.path}/decisions/{name}")
 
     def _count(self, table: pl.DataFrame) -> None:
         manifest, trained = self.manifest, table.drop_nulls("batch_id")
@@ -78,6 +83,8 @@ class Spool:
 
     def write(self, first_undecided: float, trips: list[dict[str, Any]], stopped: bool, group_key: list[str]) -> None:
         """Write the decisions that no undecided record comes before, which keeps the files in arrival order."""
+        if self._on_disk and storage.stat(self._on_disk.path) != self._on_disk:
+            raise Refused(f"Another gate has written to the spool {self.path}. Only one can go on with it.")
         manifest, files = self.manifest, self.manifest["files"]["decisions"]
         waiting = join([*self._waiting]).sort("row")
         # One group that never fills a batch must not hold everything after it in memory.

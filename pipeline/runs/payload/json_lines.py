@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from pipeline import storage
@@ -73,9 +73,12 @@ def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> list[memoryview]:
     finally:
         if stream is not None:
             stream.close()
-    last_brace = buffer.rindex
-    spans = zip(starts.to_list(), (starts + plan[LENGTH]).to_list(), strict=True)
-    return [view[start : last_brace(b"}", start, end)] for start, end in spans]
+    # Nearly every line ends in a brace and a line feed.
+    braces = (starts + plan[LENGTH] - 2).to_numpy(writable=True)
+    held = np.frombuffer(buffer, np.uint8)
+    for odd in np.flatnonzero((held[braces] != ord("}")) | (held[braces + 1] != ord("\n"))).tolist():
+        braces[odd] = buffer.rindex(b"}", 0, braces[odd] + 2)
+    return [view[start:brace] for start, brace in zip(starts.to_list(), braces.tolist(), strict=True)]
 
 
 def _with_room(opened: memoryview) -> bytes:
@@ -109,5 +112,7 @@ def write_json_lines(shard: Shard) -> list[Written]:
             for position in plan[REWRITE].arg_true() if REWRITE in plan else ():
                 if records[position] == b"{":
                     endings[position] = endings[position][1:]
-            storage.write_all(file, list(chain.from_iterable(zip(records, endings, strict=True))))
+            pieces = [*records, *endings]
+            pieces[::2], pieces[1::2] = records, endings
+            storage.write_all(file, pieces)
     return [written(shard.path, shard.plan)]

@@ -98,7 +98,7 @@ def read(context: Context) -> Iterator[Rollout]:
             "reward": output.get("reward"),
             "run_id": run_id,
             "environment": output.get("env_name") or metadata.get("env_id") or metadata.get("env"),
-            "task_id": task,
+            "task_id": str(task),
             "model": metadata.get("model"),
             "token_budget": budget,
             "output_tokens": dig(output, "token_usage.output_tokens"),
