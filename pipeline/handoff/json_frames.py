@@ -38,6 +38,5 @@ def json_frame(lines: list[bytes], shapes: Shapes) -> pl.DataFrame:
         with suppress(ValueError, pl.exceptions.PolarsError):  # NaN, or something other than numbers.
             records, lists = _with_token_lists_apart(lines)
     records = records or list(map(parse, lines))
-    shapes.observe(records)
-    table = pl.DataFrame(shapes.table(records)).with_columns(*lists)
+    table = pl.DataFrame(shapes.table(shapes.observe(records))).with_columns(*lists)
     return table.drop(ADDED_COLUMNS).hstack(table.select(ADDED_COLUMNS).cast({"advantage": pl.Float64}))

@@ -16,7 +16,8 @@ from pipeline.runs.payload.shards import Parts, Written
 from pipeline.runs.rollouts import Rollouts
 from pipeline.settings import Settings
 from pipeline.stages.cautions import cautions
-from pipeline.stages.decide import Outcome, as_words, coded_decisions, decide
+from pipeline.stages.columns import is_coded
+from pipeline.stages.decide import Outcome, decide, decisions_table
 from pipeline.stages.failure_limit import COUNTED, IS_FAILURE, commonest_causes
 from pipeline.stages.groups import DEFAULT_KEY, group_key
 from pipeline.stages.rewards import finite
@@ -28,7 +29,9 @@ _ROWS_A_FILE = 1 << 19
 def write_decisions(table: pl.DataFrame, path: str) -> dict[str, Any]:
     # Codes are written three times as fast as their words. Parquet stores both alike, and with the metadata of the
     # worded table every reader sees plain text.
-    as_words(table.clear()).write_parquet(worded := BytesIO())
+    table.clear().cast({name: pl.String for name, dtype in table.schema.items() if is_coded(dtype)}).write_parquet(
+        worded := BytesIO()
+    )
     metadata = pl.read_parquet_metadata(worded.getvalue())
     with storage.open_write(path) as file:
         table.write_parquet(file, compression="zstd", compression_level=1, statistics=False, metadata=metadata)
@@ -112,7 +115,9 @@ def write_run(settings: Settings, rollouts: Rollouts, place: Destination, key: s
     for number, start in enumerate(range(0, records.height or 1, _ROWS_A_FILE)):
         rollouts.progress("Writing decisions", start / (records.height or 1))
         path = parts.path(number, "parquet")
-        decisions.append(write_decisions(coded_decisions(outcome.records.slice(start, _ROWS_A_FILE), settings), path))
+        decisions.append(
+            write_decisions(decisions_table(outcome.records.slice(start, _ROWS_A_FILE), settings, coded=True), path)
+        )
     admitted: list[Written] = []
     payload = None
     if settings.output.payload and outcome.status == "ready":

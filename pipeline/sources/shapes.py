@@ -39,8 +39,11 @@ def _arrow_type(shape: Shape) -> Any:
     return _TYPES[shape]
 
 
-def _column(records: Sequence[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, records, repeat(name)))
+def by_field(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+    names: Iterable[str] = records[0] if records else ()
+    if set().union(*records) != set(names):
+        names = dict.fromkeys(chain.from_iterable(records))
+    return {name: list(map(dict.get, records, repeat(name))) for name in names}
 
 
 @dataclass
@@ -78,18 +81,21 @@ class Shapes:
         if kind is list:
             return _whole([self._of(list(chain.from_iterable(values)), depth + 1)])
         if kind is dict:
-            keys = dict.fromkeys(chain.from_iterable(values))
+            keys = by_field(values)
             if not keys or not _is_unicode(keys) or (self.exact and set(map(len, values)) != {len(keys)}):
                 return JSON_TEXT
-            return _whole({key: self._of(_column(values, key), depth + 1) for key in keys})
+            return _whole({key: self._of(inner, depth + 1) for key, inner in keys.items()})
         return kind.__name__ if kind in (bool, float) or (kind is str and _is_unicode(values)) else JSON_TEXT
 
     def widen(self, fields: dict[str, Shape]) -> None:
         for name, shape in fields.items():
             self.fields[name] = self._merge(self.fields.get(name, "null"), shape)
 
-    def observe(self, records: Sequence[dict[str, Any]]) -> None:
-        self.widen({name: self._of(_column(records, name)) for name in dict.fromkeys(chain.from_iterable(records))})
+    def observe(self, records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+        """Widen the shapes to fit these records. Returns their values by field."""
+        columns = by_field(records)
+        self.widen({name: self._of(values) for name, values in columns.items()})
+        return columns
 
     @property
     def json_text_fields(self) -> list[str]:
@@ -104,11 +110,10 @@ class Shapes:
             return value.encode(errors="backslashreplace").decode()
         return as_json(value)
 
-    def table(self, records: Sequence[dict[str, Any]]) -> Any:
-        """Records that have been observed."""
-        columns = []
+    def table(self, observed: dict[str, list[Any]]) -> Any:
+        columns, nulls = [], [None] * max(map(len, observed.values()), default=0)
         for name, shape in self.fields.items():
-            values = _column(records, name)
+            values = observed.get(name, nulls)
             if shape == JSON_TEXT:
                 values = [None if value is None else self._as_text(value) for value in values]
             columns.append(pa.array(values, _arrow_type(shape)))

@@ -20,7 +20,7 @@ FIELD_TYPES: dict[str, pl.DataType] = {
 # Null until some rule decides; a record that no rule rejects is admitted.
 UNDECIDED = pl.col("decision").is_null()
 POSITION = pl.int_range(pl.len(), dtype=pl.UInt32)
-_SLICE = 1 << 18
+SLICE = 1 << 18
 _CODES = {name: pl.lit(name, DECISION) for name in DECISIONS}
 
 
@@ -58,12 +58,9 @@ def got_past(decision: str) -> pl.Expr:
 
 def by_word(words: pl.Series, meaning: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
     """Look each distinct word of a `WORD` column up once. Null stays null."""
-    distinct = words.unique().drop_nulls()
-    codes = distinct.to_physical().to_list()
-    meanings = [None] * (max(codes, default=0) + 1)
-    for code, word in zip(codes, distinct.to_list(), strict=True):
-        meanings[code] = meaning(word)
-    return pl.Series(meanings, dtype=dtype).gather(words.to_physical())
+    # The categories also hold the words of other tables that are alive, which does no harm.
+    meanings = pl.Series([None if word is None else meaning(word) for word in WORD.categories], dtype=dtype)
+    return meanings.gather(words.to_physical())
 
 
 def is_coded(dtype: pl.DataType) -> bool:
@@ -72,12 +69,12 @@ def is_coded(dtype: pl.DataType) -> bool:
 
 def slices(frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
     """Parts small enough that what is worked out on the way stays in the processor's cache."""
-    return frame.iter_slices(_SLICE) if frame.height > _SLICE else [frame]
+    return frame.iter_slices(SLICE) if frame.height > SLICE else [frame]
 
 
 def derive(frame: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
     """`with_columns` for long row-by-row formulas, without a whole column for each step in them."""
-    if frame.height <= _SLICE:
+    if frame.height <= SLICE:
         return frame.with_columns(**columns)
     derived = pl.concat(part.with_columns(**columns).select(*columns) for part in slices(frame))
     return frame.with_columns(derived.drop_in_place(name).rechunk() for name in columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -45,8 +46,9 @@ def require_basics(frame: pl.DataFrame, reading: Reading) -> None:
 
 def understand(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Add each record's `ending`, and decide `invalid`, `pending` and `unknown_reason`."""
-    reasons = field(typed, "termination_reason").cast(WORD)
-    typed = typed.with_columns(termination_reason=reasons, reward=field(typed, "reward"))
+    if typed.schema.get("termination_reason") != WORD or "reward" not in typed:
+        reasons = field(typed, "termination_reason").cast(WORD)
+        typed = typed.with_columns(termination_reason=reasons, reward=field(typed, "reward"))
     return endings.set_aside_unusable(endings.add_endings(typed, reading))
 
 
@@ -103,23 +105,29 @@ def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
     return decide_groups(frame, failure_limit.find_trips(frame, policy.failure_limit), policy)
 
 
-def coded_decisions(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """The public `decisions` columns of decided records, with repeated words still held as codes."""
-    columns = {name: pl.col(name) for name in DECISION_COLUMNS}
-    for name in (*SCALAR_FIELDS, "detail"):
-        if name not in frame:
-            columns[name] = pl.lit(None, WORD if FIELD_TYPES.get(name, pl.String) == pl.String else FIELD_TYPES[name])
-    columns |= {name: pl.col(name).cast(pl.Int64) for name in ("row", "group_key", "group_index", "batch_id")}
-    columns |= evaluation_columns()
-    columns |= {"trajectory_id": record_id(frame), "counts_as_failure": failure_limit.IS_FAILURE}
-    columns |= {name: pl.col(name) for name in map(kept_name, policy.kept_fields) if name in frame}
-    return frame.select(**columns)
+@lru_cache(maxsize=64)
+def _public_columns(schema: tuple[tuple[str, pl.DataType], ...], kept: tuple[str, ...], coded: bool) -> list[pl.Expr]:
+    types, text = dict(schema), WORD if coded else pl.String()
+    columns = {}
+    for name in (*DECISION_COLUMNS, *(name for name in kept if name in types)):
+        if name not in types:
+            dtype = FIELD_TYPES.get(name, pl.String())
+            columns[name] = pl.lit(None, text if dtype == pl.String else dtype)
+        elif name in ("row", "group_key", "group_index", "batch_id"):
+            columns[name] = pl.col(name).cast(pl.Int64)
+        else:
+            columns[name] = pl.col(name).cast(pl.String) if is_coded(types[name]) and not coded else pl.col(name)
+    columns |= evaluation_columns() | {"counts_as_failure": failure_limit.IS_FAILURE}
+    if not coded:
+        columns["eval_outcome"] = columns["eval_outcome"].cast(pl.String)
+    return [column.alias(name) for name, column in columns.items()]
 
 
-def as_words(table: pl.DataFrame) -> pl.DataFrame:
-    """Users get plain text: comparing codes with a word that they lack is false, with no error."""
-    return table.with_columns(pl.col(name).cast(pl.String) for name, dtype in table.schema.items() if is_coded(dtype))
+def decisions_table(frame: pl.DataFrame, policy: Policy, *, coded: bool = False) -> pl.DataFrame:
+    """The public `decisions` columns of decided records.
 
-
-def decisions_table(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    return as_words(coded_decisions(frame, policy))
+    `coded` leaves repeated words as codes. Users get text: comparing codes with a word they lack is silently false.
+    """
+    if "trajectory_id" not in frame or frame["trajectory_id"].has_nulls():
+        frame = frame.with_columns(trajectory_id=record_id(frame))
+    return frame.select(_public_columns(tuple(frame.schema.items()), tuple(map(kept_name, policy.kept_fields)), coded))

@@ -21,7 +21,7 @@ def add_endings(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if reading.endings:
         endings.insert(0, pl.lit(by_word(reasons, lambda reason: reading.endings.get(code_of(reason)), ENDING)))
     ending = pl.coalesce(*endings, by_word(reasons, ending_of, ENDING))
-    return frame.with_columns(termination_reason=reasons, ending=ending).drop(SOURCE_ENDING, strict=False)
+    return frame.with_columns(termination_reason=reasons, ending=ending)
 
 
 def set_aside_unusable(frame: pl.DataFrame) -> pl.DataFrame:

@@ -38,7 +38,11 @@ def find_trips(
         return value.over(runs) if runs else value
 
     flags = frame.select(*runs, position=POSITION, failed=IS_FAILURE, counted=COUNTED)
-    if not flags["failed"].any():
+    # The fewest failures with which any run could trip.
+    fewest = (
+        ceil(min(limit.window, SHORTEST_JUDGED_RUN) * limit.max_rate * _ROUNDING) if limit.window else frame.height + 1
+    )
+    if flags["failed"].sum() < (fewest if limit.max_failures is None else 1):
         return []
     failures, seen = pl.col("failures"), pl.col("seen")
     tally = flags.filter("counted").with_columns(

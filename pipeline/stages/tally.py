@@ -13,13 +13,18 @@ import polars as pl
 
 from pipeline.stages.columns import slices
 
+_KEY = pl.col("group_key").fill_null(2**32 - 1)
+
 
 class Tally:
     """Each statistic has one entry a group. Nulls take no part, and a group with no values has nulls."""
 
     def __init__(self, frame: pl.DataFrame, value: pl.Expr, groups: int) -> None:
-        parts = (part.select("group_key", value=value.cast(pl.Float64)).drop_nulls() for part in slices(frame))
-        self._parts, self._groups = [(keys.to_numpy(), values.to_numpy()) for keys, values in parts], groups
+        self._parts, self._groups = [], groups
+        for part in slices(frame):
+            keys, values = (column.to_numpy() for column in part.select(_KEY, value=value.cast(pl.Float64)))
+            present = (keys < groups) & ~np.isnan(values)
+            self._parts.append((keys[present], values[present]))
 
     def _reduce(self, combine: np.ufunc, start: float, term: Callable[[Any, Any], Any] = lambda _, v: v) -> np.ndarray:
         result = np.full(self._groups, start, dtype=np.float64)

@@ -1,7 +1,7 @@
 """Raw values of any type become typed fields. What can't be typed makes its record `invalid`."""
 
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 import polars as pl
 
@@ -16,6 +16,7 @@ _REPEATED = ("environment", "task_id", "model")
 _LONG_TABLE = 1 << 17
 
 
+@lru_cache(maxsize=256)
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """An id or word. 7, 7.0 and "7" are the same; empty text and NaN are missing."""
     value = pl.col(name)
@@ -29,6 +30,7 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
+@lru_cache(maxsize=256)
 def as_number(name: str, dtype: pl.DataType) -> tuple[pl.Expr, pl.Expr | None]:
     """A finite float or null, and (for types that can hold something else) whether the value was no number."""
     unreadable = None
@@ -41,6 +43,7 @@ def as_number(name: str, dtype: pl.DataType) -> tuple[pl.Expr, pl.Expr | None]:
     return pl.when(number.is_finite()).then(number), unreadable
 
 
+@lru_cache(maxsize=256)
 def _as_count(name: str, dtype: pl.DataType) -> tuple[pl.Expr, pl.Expr | None]:
     number, unreadable = (pl.col(name), None) if dtype.is_integer() else as_number(name, dtype)
     # A step may be -1, "before training". A negative length would turn a penalty into a bonus.

@@ -27,7 +27,7 @@ def test_one_turn_is_not_a_turn_limit(run):
 def test_several_turns_and_tool_calls(run):
     result = run(FIXTURES / "verifiers/tools", "train_on_truncation=true")
     assert result.by("task_id", "ending") == {"0": "done", "1": "truncation", "2": "timeout"}
-    assert result.record(task_id=1)["messages"][2]["tool_calls"] == [call("add", {"x": 2})]
+    assert result.record(task_id="1")["messages"][2]["tool_calls"] == [call("add", {"x": 2})]
 
 
 @pytest.mark.parametrize("error", [{"error": "OverlongPromptError"}, "OverlongPromptError('too long')"])

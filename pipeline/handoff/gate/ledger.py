@@ -1,12 +1,12 @@
 """The deciding fields of the records that a gate holds, and the batch job's stages applied to them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from pipeline.handoff.gate.roster import Key
 from pipeline.policy import Policy
 from pipeline.stages import decide, groups
 from pipeline.stages.columns import DECISION, FIELD_TYPES, UNDECIDED, first_that_applies
@@ -20,11 +20,14 @@ def _with(policy: Policy, section: str, **changes: Any) -> Policy:
     return policy.model_copy(update={section: getattr(policy, section).model_copy(update=changes)})
 
 
-def _tuples(columns: Iterable[pl.Series]) -> Iterator[Key]:
-    return zip(
-        *(column.to_list() if column.null_count() < len(column) else repeat(None, len(column)) for column in columns),
-        strict=True,
-    )
+def _spelt(frame: pl.DataFrame, parts: dict[str, pl.Expr]) -> pl.Expr:
+    """Named values as one text, equal for two records exactly when the values are. Nulls leave no trace in it."""
+    values = frame.select(**parts) if parts else pl.DataFrame()
+    texts = {c.name: as_text(c.name, c.dtype) if c.dtype != pl.String else pl.col(c.name) for c in values if c.count()}
+    pieces = [
+        pl.concat_str(pl.lit(f"{name}:"), text.str.len_bytes(), pl.lit(":"), text) for name, text in texts.items()
+    ]
+    return pl.lit(values.select(pl.concat_str(pieces, ignore_nulls=True)).to_series() if pieces else "")
 
 
 class Ledger:
@@ -35,44 +38,42 @@ class Ledger:
         self.groups_judged = self.groups_admitted = self.batches = 0
         # Whether a record fails is settled on arrival. The filters wait for the hand-over.
         self._on_arrival = _with(policy, "staleness", max_lag=None).model_copy(update={"where": None})
-        self._optional = dict(FIELD_TYPES) | {kept_name(name): pl.Null() for name in policy.kept_fields}
-        self._optional |= {COMPONENT + name: pl.Float64() for name in policy.reward.weights or ()}
+        optional = FIELD_TYPES | {kept_name(name): pl.Null() for name in policy.kept_fields}
+        optional |= {COMPONENT + name: pl.Float64() for name in policy.reward.weights or ()}
+        self._nulls = {name: pl.lit(None, dtype).alias(name) for name, dtype in optional.items()}
 
     def set_step(self, step: int) -> None:
         self.policy = _with(self.policy, "staleness", current_step=step)
 
     def padded(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A few records may lack a field that the stream has."""
-        return frame.with_columns(
-            pl.lit(None, dtype).alias(name) for name, dtype in self._optional.items() if name not in frame
-        )
+        present = set(frame.columns)
+        return frame.with_columns(null for name, null in self._nulls.items() if name not in present)
 
     def add(self, typed: pl.DataFrame) -> pl.DataFrame:
         """Hold new records. Returns them with the decisions that the failure limit needs."""
         self.held = join([self.held, typed])
         return screen(decide.understand(self.padded(typed), self.policy.input), self._on_arrival)
 
-    def places(self, screened: pl.DataFrame) -> Iterator[tuple[int, Key, Key | None, bool, bool]]:
+    def places(self, screened: pl.DataFrame) -> Iterator[tuple[int, str, str | None, bool, bool]]:
         """For the roster: each readable record's row, group key, identity, readiness, and whether it is alone."""
         readable = screened.filter(pl.col("decision").ne_missing("invalid")) if "detail" in screened else screened
         key = groups.group_key(readable, self.policy)
-        if self.policy.groups.by is None:
-            key.setdefault("policy_step", pl.lit(None))
+        identity = pl.lit(None)
+        if self.policy.input.on_conflict != "keep_all":
+            # Copies are looked for within a group, whose records share the key already.
+            own = (name for name in IDENTITY if name not in key or name in ("trajectory_id", "policy_step"))
+            identity = pl.when(pl.col("trajectory_id").is_not_null()).then(
+                _spelt(readable, {n: pl.col(n) for n in own})
+            )
         facts = readable.select(
             "row",
-            pl.col("decision").ne_missing("pending").alias("@ready"),
-            groups.is_ungrouped(readable, self.policy).alias("@alone"),
-            *(value.alias(f"@key {name}") for name, value in key.items()),
+            key=_spelt(readable, key),
+            identity=identity,
+            ready=pl.col("decision").ne_missing("pending"),
+            alone=groups.is_ungrouped(readable, self.policy),
         )
-        rows, ready, alone, *parts = facts
-        if self.policy.groups.by is not None:  # 7 in one call and "7" in the next are one id.
-            parts = facts.select(as_text(part.name, part.dtype).alias(part.name) for part in parts).get_columns()
-        identities: Iterable[Key | None] = repeat(None, readable.height)
-        if self.policy.input.on_conflict != "keep_all":
-            identities = (
-                each if each[0] is not None else None for each in _tuples(readable[name] for name in IDENTITY)
-            )
-        return zip(rows.to_list(), _tuples(parts), identities, ready.to_list(), alone.to_list(), strict=True)
+        return zip(*(column.to_list() for column in facts), strict=True)
 
     def _take(self, rows: list[int]) -> pl.DataFrame:
         return self.held[self.held["row"].search_sorted(pl.Series(rows, dtype=pl.Int64))]
@@ -109,7 +110,7 @@ class Ledger:
         else:
             decide.require_basics(frame, policy.input)
             groups.group_key(frame, policy)
-        numbers = pl.Series("@queued", chain.from_iterable(map(repeat, range(len(queue)), map(len, queue))), pl.UInt32)
+        numbers = pl.Series("@queued", np.repeat(np.arange(len(queue), dtype=np.uint32), list(map(len, queue))))
         reading = (
             policy.input.model_copy(update={"on_conflict": "latest"})
             if policy.input.on_conflict == "refuse"
@@ -119,13 +120,14 @@ class Ledger:
         frame = frame.with_columns(group_key=pl.when(pl.col("decision").ne_missing("duplicate")).then("@queued"))
         outcome = decide.decide_groups(decide.judge_records(frame, policy), trips, policy)
         frame, table = outcome.records, outcome.groups
-        waits = (table["decision"] == "remainder") & (not final)
-        done = frame.filter(~waits.gather(frame["@queued"])).with_columns(
-            group_key=pl.lit((~waits).cum_sum().cast(pl.Int64) + (self.groups_judged - 1)).gather("group_key"),
+        waits = [decision == "remainder" and not final for decision in table["decision"].to_list()]
+        is_final = pl.lit(pl.Series(waits)).not_()
+        done = frame.filter(is_final.gather("@queued")).with_columns(
+            group_key=(is_final.cum_sum().cast(pl.Int64) + (self.groups_judged - 1)).gather("group_key"),
             group_index=pl.col("group_index").cast(pl.Int64) + self.groups_admitted,
             batch_id=pl.col("batch_id").cast(pl.Int64) + self.batches,
         )
-        self.groups_judged += int((~waits).sum())
+        self.groups_judged += waits.count(False)
         self.groups_admitted += table["group_index"].count()
-        self.batches += table["batch_id"].drop_nulls().n_unique()
-        return done, waits.arg_true().to_list()
+        self.batches += len(set(table["batch_id"].to_list()) - {None})
+        return done, [number for number, waiting in enumerate(waits) if waiting]

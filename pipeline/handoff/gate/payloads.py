@@ -30,15 +30,15 @@ def own_copy(records: Any) -> Given:
 
 def _as_table(records: list[dict[str, Any]]) -> pl.DataFrame:
     shapes = Shapes(exact=False)
-    shapes.observe(records)
+    columns = shapes.observe(records)
     if odd := shapes.json_text_fields:
         # Arrays, tensors and tuples have a type once they are plain lists.
         records = [
             record | {n: parse(as_json(plain(record[n])).encode()) for n in odd if n in record} for record in records
         ]
         shapes = Shapes(exact=False)
-        shapes.observe(records)
-    return pl.DataFrame(shapes.table(records))
+        columns = shapes.observe(records)
+    return pl.DataFrame(shapes.table(columns))
 
 
 class Payloads:
@@ -56,10 +56,12 @@ class Payloads:
             del self._held[row]
 
     def _as_given(self, rows: list[int]) -> Given:
-        held = [self._held[row] for row in rows]
+        held = list(map(self._held.__getitem__, rows))
+        if tuple not in (kinds := set(map(type, held))):
+            return held
         tables = {id(each[0]): each[0] for each in held if type(each) is tuple}
         schemas = [table.schema for table in tables.values()]
-        if not tables or set(map(type, held)) != {tuple} or any(schema != schemas[0] for schema in schemas):
+        if len(kinds) > 1 or any(schema != schemas[0] for schema in schemas):
             return [each[0].row(each[1], named=True) if type(each) is tuple else each for each in held]
         starts, total = {}, 0
         for key, table in tables.items():

@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from heapq import nsmallest
 from typing import Any
 
-Key = tuple[Any, ...]
-
 
 @dataclass(slots=True)
 class Group:
@@ -17,7 +15,7 @@ class Group:
     # Ready records, copies aside.
     ready: int = 0
     # Each identity seen, and whether a ready copy has been.
-    seen: dict[Key, bool] = field(default_factory=dict)
+    seen: dict[str, bool] = field(default_factory=dict)
     late: int = 0
 
 
@@ -38,20 +36,20 @@ class Roster:
     def __init__(self, size: int, max_wait_seconds: float, max_wait_records: int, remembered_groups: int) -> None:
         self.size, self.max_wait_seconds, self.max_wait_records = size, max_wait_seconds, max_wait_records
         self.remembered_groups = remembered_groups
-        self.open: OrderedDict[Key, Group] = OrderedDict()
-        self.closed: OrderedDict[Key, Group] = OrderedDict()
+        self.open: OrderedDict[str, Group] = OrderedDict()
+        self.closed: OrderedDict[str, Group] = OrderedDict()
         # The rows of each closed group that is neither handed over nor rejected, oldest first.
         self.queue: list[list[int]] = []
         self.timed_out = 0
         self.has_loners = False
 
-    def _close(self, key: Key) -> None:
+    def _close(self, key: str) -> None:
         self.closed[key] = group = self.open.pop(key)
         self.queue.append(group.rows)
         if len(self.closed) > self.remembered_groups:
             self.closed.popitem(last=False)
 
-    def _arrive_late(self, row: int, group: Group, identity: Key | None, ready: bool, arrivals: Arrivals) -> None:
+    def _arrive_late(self, row: int, group: Group, identity: str | None, ready: bool, arrivals: Arrivals) -> None:
         if identity is not None and group.seen.get(identity):
             arrivals.repeated.append(row)
             arrivals.late_copies.append(row)
@@ -68,7 +66,7 @@ class Roster:
             )
 
     def add(
-        self, records: Iterable[tuple[int, Key, Key | None, bool, bool]], time_of: Callable[[int], float]
+        self, records: Iterable[tuple[int, str, str | None, bool, bool]], time_of: Callable[[int], float]
     ) -> Arrivals:
         """Each record is its row, its group's key, its identity, whether it is ready, and whether it stands alone."""
         arrivals, deadline = Arrivals(), self.last_row_to_wait_for()
@@ -77,7 +75,7 @@ class Roster:
                 self.close_overdue(time_of(row), row)
                 deadline = self.last_row_to_wait_for() if self.open else row + self.max_wait_records
             if alone:
-                key, self.has_loners = (identity or row,), True
+                key, self.has_loners = f"{key} {identity or row}", True
             if (group := self.open.get(key)) is None:
                 if (group := self.closed.get(key)) is not None:
                     self._arrive_late(row, group, identity, ready, arrivals)
@@ -123,10 +121,8 @@ class Roster:
         return sum(missing) + (groups - len(missing)) * self.size
 
     def state(self, now: float) -> dict[str, Any]:
-        def listed(groups: dict[Key, Group]) -> list[Any]:
-            return [
-                (key, now - g.opened_at, g.rows, g.ready, list(g.seen.items()), g.late) for key, g in groups.items()
-            ]
+        def listed(groups: dict[str, Group]) -> list[Any]:
+            return [(key, now - g.opened_at, g.rows, g.ready, g.seen, g.late) for key, g in groups.items()]
 
         return {
             "open": listed(self.open),
@@ -136,10 +132,7 @@ class Roster:
         }
 
     def restore(self, state: dict[str, Any], now: float) -> None:
-        def as_key(value: Any) -> Any:
-            return tuple(map(as_key, value)) if isinstance(value, list) else value
-
         for groups, listed in ((self.open, state["open"]), (self.closed, state["closed"])):
             for key, age, rows, ready, seen, late in listed:
-                groups[as_key(key)] = Group(now - age, rows, ready, dict(as_key(seen)), late)
+                groups[key] = Group(now - age, rows, ready, seen, late)
         self.queue, self.timed_out = state["queue"], state["timed_out"]

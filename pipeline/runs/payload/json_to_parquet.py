@@ -9,7 +9,7 @@ from pipeline import storage
 from pipeline.runs.payload.json_lines import Shard, chunks
 from pipeline.runs.payload.shards import Written, written
 from pipeline.sources.json_text import parse
-from pipeline.sources.shapes import Shapes
+from pipeline.sources.shapes import Shapes, by_field
 from pipeline.vocabulary import ADDED_COLUMNS
 
 
@@ -33,5 +33,5 @@ def write_parquet(task: tuple[Shard, Shapes]) -> list[Written]:
     ):
         for plan, opened in chunks(shard):
             added = plan.select(ADDED_COLUMNS).to_arrow().columns
-            writer.write_table(pa.table([*shapes.table(_parsed(opened)).columns, *added], schema=schema))
+            writer.write_table(pa.table([*shapes.table(by_field(_parsed(opened))).columns, *added], schema=schema))
     return [written(shard.path, shard.plan)]
