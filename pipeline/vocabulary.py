@@ -1,6 +1,7 @@
 """The public names: fields, termination reasons, endings and decisions."""
 
 import re
+from functools import lru_cache
 from typing import Literal, get_args
 
 Ending = Literal["done", "truncation", "timeout", "error", "discarded"]
@@ -54,6 +55,7 @@ REASONS: dict[Ending, tuple[str, ...]] = {
 NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRESS"})
 
 
+@lru_cache(maxsize=4096)
 def code_of(word: str) -> str:
     """The one spelling of a reason or status: case, surrounding spaces and the kind of separator don't matter."""
     return re.sub("[ -]", "_", word.strip()).upper()

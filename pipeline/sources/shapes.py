@@ -1,6 +1,6 @@
 """Records as an Arrow table. A field whose values have no one type is stored as JSON text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
@@ -24,10 +24,10 @@ def _whole(shape: list[Shape] | dict[str, Shape]) -> Shape:
     return JSON_TEXT if JSON_TEXT in (shape.values() if isinstance(shape, dict) else shape) else shape
 
 
-def _is_unicode(texts: Iterable[Any]) -> bool:
+def _is_unicode(texts: Collection[Any]) -> bool:
     try:
-        return all(text.isascii() or text.encode() for text in texts)
-    except (UnicodeEncodeError, AttributeError):
+        return all(map(str.isascii, texts)) or all(text.isascii() or text.encode() for text in texts)
+    except (UnicodeEncodeError, TypeError, AttributeError):
         return False
 
 
@@ -40,10 +40,10 @@ def _arrow_type(shape: Shape) -> Any:
 
 
 def by_field(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    names: Iterable[str] = records[0] if records else ()
-    if set().union(*records) != set(names):
-        names = dict.fromkeys(chain.from_iterable(records))
-    return {name: list(map(dict.get, records, repeat(name))) for name in names}
+    layouts = dict.fromkeys(map(tuple, records))
+    if len(layouts) == 1:
+        return dict(zip(records[0], map(list, zip(*map(dict.values, records), strict=True)), strict=True))
+    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(chain.from_iterable(layouts))}
 
 
 @dataclass

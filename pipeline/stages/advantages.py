@@ -42,13 +42,16 @@ ESTIMATORS: dict[str, Callable[[Baseline, Advantage], pl.Expr]] = {"grpo": grpo,
 def add_baselines(frame: pl.DataFrame, reward: pl.Expr, groups: pl.DataFrame, settings: Advantage) -> pl.DataFrame:
     """Give each group the `size`, `mean` and `std` of its baseline, and whether that has `no_contrast`."""
     tally = Tally(frame, reward, groups.height)
-    low, high = pl.lit(tally.min()), pl.lit(tally.max())
-    # Groups whose squared rewards would overflow are shrunk. A power of two changes no digit.
-    scale = pl.when((low < -1e100) | (high > 1e100)).then(2.0**-600).otherwise(1.0)
-    groups = groups.with_columns(no_contrast=is_flat(low, high), scale=scale)
-    if groups["scale"].min() != 1:
-        tally = Tally(frame, reward * of_its_group(groups["scale"]), groups.height)
-    return groups.with_columns(size=tally.count(), mean=tally.mean(), std=tally.std(settings.ddof))
+    low, high = tally.min(), tally.max()
+    scale = pl.lit(1.0)
+    if tally.largest() > 1e100:
+        # Groups whose squared rewards would overflow are shrunk. A power of two changes no digit.
+        scale = pl.when((low < -1e100) | (high > 1e100)).then(2.0**-600).otherwise(1.0)
+        tally = Tally(frame, reward * of_its_group(pl.select(scale).to_series()), groups.height)
+    statistics = {"size": tally.count(), "mean": tally.mean(), "std": tally.std(settings.ddof)}
+    return groups.hstack([column.alias(name) for name, column in statistics.items()]).with_columns(
+        no_contrast=is_flat(pl.lit(low), pl.lit(high)), scale=scale
+    )
 
 
 def advantage(groups: pl.DataFrame, settings: Advantage) -> pl.Expr:

@@ -56,11 +56,11 @@ def got_past(decision: str) -> pl.Expr:
     return (pl.col("decision").to_physical() > DECISIONS.index(decision)).fill_null(True)
 
 
-def by_word(words: pl.Series, meaning: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
-    """Look each distinct word of a `WORD` column up once. Null stays null."""
+def by_word(column: str, meaning: Callable[[str], Any], dtype: pl.DataType) -> pl.Expr:
+    """Look each word of an existing `WORD` column up once. Null stays null."""
     # The categories also hold the words of other tables that are alive, which does no harm.
     meanings = pl.Series([None if word is None else meaning(word) for word in WORD.categories], dtype=dtype)
-    return meanings.gather(words.to_physical())
+    return pl.lit(meanings).gather(pl.col(column).cast(WORD).to_physical())
 
 
 def is_coded(dtype: pl.DataType) -> bool:

@@ -101,7 +101,7 @@ def decide_groups(frame: pl.DataFrame, trips: list[dict[str, Any]], policy: Poli
 def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
     if prepared.is_empty():  # With no records, no setting lacks its field.
         policy = Policy()
-    frame = judge_records(prepared.with_columns(groups.number_groups(prepared, policy)), policy)
+    frame = judge_records(prepared.hstack([groups.number_groups(prepared, policy)]), policy)
     return decide_groups(frame, failure_limit.find_trips(frame, policy.failure_limit), policy)
 
 

@@ -49,9 +49,9 @@ def mark_duplicates(frame: pl.DataFrame, reading: Reading, *within: str) -> pl.D
     if reading.on_conflict == "refuse":
         _refuse_conflicts(copies, identity)
     ready = pl.col("decision").ne_missing("pending")
-    by_platform = by_word(copies["termination_reason"], is_platform_ending, pl.Boolean()).fill_null(False)
+    by_platform = by_word("termination_reason", is_platform_ending, pl.Boolean()).fill_null(False)
     beaten = (
-        copies.sort(ready, pl.lit(by_platform), "@position")
+        copies.sort(ready, by_platform, "@position")
         .select("@position", *(pl.col(name).last().over(identity) for name in ("source", "row")),
                 survives=pl.struct(identity).is_last_distinct())
         .filter(~pl.col("survives"))

@@ -12,16 +12,16 @@ from pipeline.vocabulary import ENDINGS, NOT_READY, SCALAR_FIELDS, SOURCE_ENDING
 
 def add_endings(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """The user's `input.endings` outrank an importer's table, which outranks the built-in vocabularies."""
-    reasons = frame["termination_reason"]
+    reasons = "termination_reason"
     if reading.default_reason is not None:
         missing = by_word(reasons, lambda reason: not reason.strip(), pl.Boolean()).fill_null(True)
-        default = pl.lit(reading.default_reason, WORD)
-        reasons = pl.select(pl.when(missing).then(default).otherwise(reasons)).to_series()
+        frame = frame.with_columns(
+            pl.when(missing).then(pl.lit(reading.default_reason, WORD)).otherwise(reasons).alias(reasons)
+        )
     endings = [pl.col(SOURCE_ENDING).cast(ENDING)] if SOURCE_ENDING in frame else []
     if reading.endings:
-        endings.insert(0, pl.lit(by_word(reasons, lambda reason: reading.endings.get(code_of(reason)), ENDING)))
-    ending = pl.coalesce(*endings, by_word(reasons, ending_of, ENDING))
-    return frame.with_columns(termination_reason=reasons, ending=ending)
+        endings.insert(0, by_word(reasons, lambda reason: reading.endings.get(code_of(reason)), ENDING))
+    return frame.with_columns(ending=pl.coalesce(*endings, by_word(reasons, ending_of, ENDING)))
 
 
 def set_aside_unusable(frame: pl.DataFrame) -> pl.DataFrame:
@@ -29,9 +29,7 @@ def set_aside_unusable(frame: pl.DataFrame) -> pl.DataFrame:
     if "detail" in frame:
         rules["invalid"] = pl.col("detail").is_not_null()
     if "status" in frame:
-        rules["pending"] = pl.lit(
-            by_word(frame["status"].cast(WORD), lambda status: code_of(status) in NOT_READY, pl.Boolean())
-        )
+        rules["pending"] = by_word("status", lambda status: code_of(status) in NOT_READY, pl.Boolean())
     rules["unknown_reason"] = pl.col("ending").is_null()
     return frame.with_columns(first_that_applies(rules, earlier=pl.lit(None, DECISION)))
 
@@ -69,6 +67,6 @@ def too_many_unusable(count: int, total: int, examples: pl.DataFrame, reading: R
 
 
 def refuse_if_mostly_unusable(frame: pl.DataFrame, reading: Reading) -> None:
-    count = frame.select(UNUSABLE.sum()).item()
+    count = frame.select(UNUSABLE.sum()).item() if frame["decision"].null_count() < frame.height else 0
     if count > 1 and count / frame.height > reading.max_invalid_rate:
         raise too_many_unusable(count, frame.height, frame, reading)

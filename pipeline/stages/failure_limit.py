@@ -45,15 +45,17 @@ def find_trips(
     if flags["failed"].sum() < (fewest if limit.max_failures is None else 1):
         return []
     failures, seen = pl.col("failures"), pl.col("seen")
-    tally = flags.filter("counted").with_columns(
-        failures=per_run(pl.col("failed").cum_sum()), seen=per_run(POSITION) + 1
+    tally = (
+        flags.lazy()
+        .filter("counted")
+        .with_columns(failures=per_run(pl.col("failed").cum_sum()), seen=per_run(POSITION) + 1)
     )
-    window = min(limit.window or 1, tally.height + 1)
+    window = min(limit.window or 1, (counted := int(flags["counted"].sum())) + 1)
     measures = {"recent": per_run(failures - failures.shift(window, fill_value=0)), "judged": seen.clip(0, window)}
     over_rate = over_total = pl.lit(False)
     if limit.window is not None:
         over_rate = (seen >= window) & (measures["recent"] >= min(failures_that_fill_a_window(limit) or 0, window))
-        if ended and (runs or tally.height < window):
+        if ended and (runs or counted < window):
             is_short = (seen == per_run(pl.len())) & seen.is_between(SHORTEST_JUDGED_RUN, window - 1)
             over_rate |= is_short & (failures >= seen * (limit.max_rate * _ROUNDING))
     if earlier:
@@ -65,7 +67,9 @@ def find_trips(
         seen, failures = seen + seen_before, failures + failed_before
     if limit.max_failures is not None:
         over_total = failures.cast(pl.Int64) > limit.max_failures
-    if (tripped := tally.select((over_total | over_rate).arg_true()).to_series()).is_empty():
+    if (
+        tripped := tally.select((over_total | over_rate).arg_true()).collect(engine="in-memory").to_series()
+    ).is_empty():
         return []
     at_trips = tally.select(
         *runs,
@@ -73,7 +77,7 @@ def find_trips(
         rule=pl.when(over_total).then(pl.lit("max_failures")).otherwise(pl.lit("max_rate")),
         failures=pl.when(over_total).then(failures).otherwise(measures["recent"]),
         among=pl.when(over_total).then(seen).otherwise(measures["judged"]),
-    )[tripped]
+    ).collect(engine="in-memory")[tripped]
     first = at_trips.filter(pl.col("run_id").is_first_distinct()) if runs else at_trips.head(1)
     records = frame[first["position"]]
     named = records.select("source", "row", trajectory_id=record_id(records), run_id=field(frame, "run_id"))

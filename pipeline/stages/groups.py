@@ -52,9 +52,9 @@ def number_groups(frame: pl.DataFrame, policy: Policy) -> pl.Series:
         frame.lazy()
         .select(**key, own=pl.when(got_past("duplicate")).then(POSITION), alone=is_ungrouped(frame, policy))
         .select(own, last=pl.when(pl.col("alone") | own.is_null()).then(own).otherwise(shared))
+        .select(group_key=((own == last).fill_null(False).cum_sum() - 1).gather(last))
         # Streaming groups a long table faster, but takes a millisecond to start.
         .collect(engine="streaming" if frame.height > SLICE else "in-memory")
-        .select(group_key=((own == last).fill_null(False).cum_sum() - 1).gather(last))
         .to_series()
     )
 

@@ -53,6 +53,10 @@ class Tally:
     def max(self) -> pl.Series:
         return pl.Series(self._reduce(np.fmax, np.nan), nan_to_null=True)
 
+    def largest(self) -> float:
+        """The greatest magnitude in any group."""
+        return max(float(np.abs(values).max(initial=0)) for _, values in self._parts)
+
     def mean(self) -> pl.Series:
         return pl.Series(self._mean)
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -138,10 +138,11 @@ class Gate:
         """Take in the unread records: place them in groups, and count their failures."""
         if not self._unread:
             return
-        raw, times, first = [], [], self._counts["records"] + 1
+        times: list[float] = []
+        raw, first = [], self._counts["records"] + 1
         for is_list, calls in groupby(self._unread, key=lambda call: isinstance(call[1], list)):
             moments, parts = zip(*calls, strict=True)
-            times += [moment for moment, part in zip(moments, parts, strict=True) for _ in range(len(part))]
+            times += chain.from_iterable(map(repeat, moments, map(len, parts)))
             for given in [list(chain.from_iterable(parts))] if is_list else parts:
                 raw.append(read_records(given, self._request, first))
                 self._payloads.add(range(first, first + len(given)), given)
