@@ -35,11 +35,15 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	$(VENV)/bin/python $(INSTALL) .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(VENV)/bin/python $(INSTALL) '.[$*]'
+$(VENV)/.dev: $(VENV)/.base
+	$(VENV)/bin/python $(INSTALL) '.[dev,joblib,s3,trajectory]'
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.base
+	$(VENV)/bin/python $(INSTALL) '.[bench]'
 	@touch $@
 
 $(HEAVY_VENV)/.integrations: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(HEAVY_VENV)
-	$(HEAVY_VENV)/bin/python $(INSTALL) '.[integrations]'
+	$(HEAVY_VENV)/bin/python $(INSTALL) '.[bench,dev,integrations,ray,s3,torch]'
 	@touch $@

@@ -9,7 +9,7 @@ from benchmarks.harness import ADMIT, admit_run, made, output_of, peer_run, show
 from benchmarks.shapes import SAMPLE
 
 EVERY_RULE = [
-    "train_on_timeout=true", "train_on_all_fail=false", "train_on_all_pass=false", "reward.weights={a:0.8,b:0.2}",
+    "train_on_all_fail=false", "train_on_all_pass=false", "reward.weights={a:0.8,b:0.2}",
     "reward.range=[0,1]", "penalty.overlong.max_tokens=4096", "penalty.overlong.buffer=1024", "groups.size=8",
     "penalty.length.weight=0.1", "staleness.max_lag=2", "staleness.current_step=5", "where=output_tokens < 16000",
     "groups.by=[group_id]", "advantage.keep_in_baseline=[truncation,timeout]", "failure_limit.max_failures=1000000",

@@ -78,6 +78,9 @@ class LocalEngine:
         return _in_order(deque(executor.submit(work, task) for task in tasks))
 
     def close(self) -> None:
+        # A task can take minutes, and a job that is stopping has no use for its result.
+        for process in list(getattr(self._processes, "_processes", {}).values()):
+            process.kill()
         for executor in filter(None, (self._threads, self._processes)):
             executor.shutdown(cancel_futures=True)
 

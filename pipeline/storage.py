@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, cast
 
 BUFFER = 1 << 20
+# Records of fewer bytes are cheaper to copy than to point at.
+SHORT = 512
 _MOST_PIECES = os.sysconf("SC_IOV_MAX")
 
 
@@ -69,6 +71,14 @@ def open_raw(path: str) -> io.RawIOBase:
     return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
 
 
+def read_into(file: io.RawIOBase, offset: int, buffer: memoryview) -> int:
+    """From a local file in one system call, which counts where records are fetched one by one."""
+    if isinstance(file, io.FileIO):
+        return os.preadv(file.fileno(), [buffer], offset)
+    file.seek(offset)
+    return file.readinto(buffer) or 0
+
+
 def open_read(path: str, raw: io.RawIOBase | None = None) -> io.BufferedReader:
     return io.BufferedReader(raw or open_raw(path), 8 * BUFFER if is_remote(path) else 1 << 16)
 
@@ -91,12 +101,11 @@ def open_write(path: str) -> Iterator[IO[bytes]]:
 
 
 def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
-    """Write many pieces. To a local file they go straight from where they are, with no copy in between."""
-    try:
-        descriptor = stream.fileno()
-    except io.UnsupportedOperation:
-        stream.writelines(pieces)
+    """Write many pieces. Long ones go to a local file straight from where they are, with no copy in between."""
+    if not isinstance(getattr(stream, "raw", None), io.FileIO) or sum(map(len, pieces[:64])) < 32 * SHORT:
+        stream.write(b"".join(pieces))
         return
+    descriptor = stream.fileno()
     stream.flush()
     for start in range(0, len(pieces), _MOST_PIECES):
         some = pieces[start : start + _MOST_PIECES]

@@ -3,8 +3,8 @@
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
-from tempfile import SpooledTemporaryFile
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -18,6 +18,7 @@ from pipeline.sources.request import Request
 from pipeline.vocabulary import FIELDS
 
 _CHUNK_BYTES = 8 << 20
+_HELD_CHUNKS = 8
 csv.field_size_limit(MAX_RECORD_BYTES)
 
 
@@ -55,7 +56,12 @@ class _Rows:
     def _read_carefully(self, block: str) -> pl.DataFrame:
         """By the standard library, which alone reports broken quoting. Reads on to the end of the last record."""
         lines, rows, lines_read = io.StringIO(block, newline="").readlines(), [], 0
-        reader = csv.reader(chain(lines, iter(self._line, "")), delimiter=self.header.delimiter, strict=True)
+        reader = csv.reader(
+            chain(lines, iter(self._line, "")),
+            delimiter=self.header.delimiter,
+            skipinitialspace=self.header.spaced,
+            strict=True,
+        )
         try:
             for row in reader:
                 if (row and row[0].strip()) or "".join(row).strip():
@@ -73,7 +79,12 @@ class _Rows:
 
     def _read_if_regular(self, block: str) -> pl.DataFrame | None:
         """By Polars, many times faster, where there are no quotes and every row is full."""
-        if '"' in block or "\ufeff" in block or block.count("\r") != block.count("\r\n"):
+        if (
+            self.header.spaced
+            or '"' in block
+            or "\ufeff" in block
+            or ("\r" in block and block.count("\r") != block.count("\r\n"))
+        ):
             return None
         delimiter = self.header.delimiter
         try:
@@ -92,17 +103,11 @@ class _Rows:
             yield self._read_carefully(block) if table is None else table
 
 
-def to_parquet(file: InputFile, request: Request, target: str) -> dict[int, str]:
-    """Write a CSV file's records to `target`, typed. Returns why each unreadable one is, by position."""
-    with file.open() as stream, SpooledTemporaryFile(8 * _CHUNK_BYTES) as held:
-        sizes = []
+@contextmanager
+def _rows_of(file: InputFile, request: Request) -> Iterator[_Rows]:
+    with file.open() as stream:
         try:
-            rows = _Rows(file, stream, request)
-            types = ColumnTypes(file.source, rows.header, request)
-            # A column's type is known only once all its values have been seen.
-            for text in rows.frames():
-                types.observe(text)
-                sizes.append(held.write(text.write_ipc_stream(None).getbuffer()))
+            yield (rows := _Rows(file, stream, request))
         except UnicodeError:
             raise Refused(
                 f"{file.source} is not {request.encoding} text. Save it as CSV UTF-8, or name its encoding, "
@@ -113,10 +118,26 @@ def to_parquet(file: InputFile, request: Request, target: str) -> dict[int, str]
                 f"{file.source} has broken quoting in record {rows.count + 1:,} ({error}), so it is unclear where "
                 "its records end. Close the quote, or double any quote inside a cell."
             ) from None
-        held.seek(0)
-        tables = (types.apply(pl.read_ipc_stream(held.read(size))).to_arrow() for size in sizes)
-        first = next(tables) if sizes else pl.DataFrame(schema={"reward": pl.Null}).to_arrow()
-        with storage.open_write(target) as out, pq.ParquetWriter(out, first.schema, compression="lz4") as writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
+
+
+def to_parquet(file: InputFile, request: Request, target: str) -> dict[int, str]:
+    """Write a CSV file's records to `target`, typed. Returns why each unreadable one is, by position."""
+    held: list[pl.DataFrame] = []
+    is_long = False
+    # A column's type is known only once all its values have been seen, so a long file is read twice.
+    with _rows_of(file, request) as rows:
+        types = ColumnTypes(file.source, rows.header, request)
+        for number, text in enumerate(rows.frames()):
+            types.observe(text)
+            is_long = number >= _HELD_CHUNKS
+            held = [text] if is_long else [*held, text]
+    with storage.open_write(target) as out:
+        if not is_long:
+            table = types.apply(pl.concat(held)) if held else pl.DataFrame(schema={"reward": pl.Null})
+            table.write_parquet(out, compression="lz4", statistics=False)
+            return rows.details
+        schema = types.apply(held[0]).to_arrow().schema
+        with _rows_of(file, request) as again, pq.ParquetWriter(out, schema, compression="lz4") as writer:
+            for text in again.frames():
+                writer.write_table(types.apply(text).to_arrow())
     return rows.details

@@ -18,6 +18,8 @@ class Header(NamedTuple):
     lines: int
     delimiter: str
     names: list[str]
+    # Typed as `a, b, c`: the space after each delimiter is not part of the cell.
+    spaced: bool = False
 
 
 def _key(name: str) -> str:
@@ -47,4 +49,5 @@ def find_header(source: str, head: list[str], known: Collection[str]) -> Header:
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise Refused(f"{source} has {count} columns named {name}. Rename or remove all but one.")
-    return header._replace(names=names)
+    line = head[header.lines - 1]
+    return header._replace(names=names, spaced=line.count(header.delimiter) == line.count(f"{header.delimiter} ") > 0)

@@ -68,6 +68,8 @@ def layout_of(file: InputFile, head: bytes) -> Layout:
         raise Refused(f"{file.source} is compressed, but its name doesn't say so. Add .gz or .zst to it.")
     first, _, rest = head.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
     first = first.rstrip()
+    if b"}\r{" in first:
+        raise Refused(f"{file.source} ends its lines with a bare carriage return. Save it with LF or CRLF line ends.")
     if first.startswith(b"["):
         # In JSON Lines, a first line that starts with a bracket is only a bad line.
         more_lines = rest.lstrip().startswith(b"{") and not first.endswith((b"[", b",", b"}"))

@@ -54,7 +54,7 @@ def start_scan(
     """The number of tasks, and their results in order."""
     shares = _shares(files, request)
     tasks = [Task(spans, request, f"{scratch}/read-{number}", payload) for number, spans in enumerate(shares)]
-    in_python = sum(_effort(span) for spans in shares for span in spans if span.file.kind != "parquet")
+    in_python = sum(_effort(span) for spans in shares for span in spans if span.file.kind == "json")
     return len(tasks), engine.map(scan_task, tasks, in_python=in_python > _WORTH_PROCESSES)
 
 

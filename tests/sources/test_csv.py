@@ -21,6 +21,7 @@ SAVED = {
     "title.csv": "Rollouts, by reward\nexported today\n\n" + CLEAN,
     "header.csv": CLEAN.replace("task_id,termination_reason,reward", "Task ID, Termination Reason ,REWARD"),
     "semicolons.csv": "sep=;\n" + SEMICOLONS,
+    "spaced.csv": CLEAN.replace(",", ", "),
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "trailing.csv": CLEAN.replace("\n0", ",\n0").replace("\n7", ",\n7")[:-1] + ",",
     "a.csv.gz": CLEAN,

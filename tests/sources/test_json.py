@@ -117,8 +117,9 @@ def test_a_file_read_in_parts_gives_the_same_run(cli, monkeypatch):
         ("a.txt", LINES, "input.format"),
         ("a.jsonl", gzip.compress(LINES), "Add .gz"),
         ("a.json", json.dumps({"rollouts": RECORDS}).encode(), "under 'rollouts'"),
+        ("a.jsonl", LINES.replace(b"\n", b"\r"), "carriage return"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_read_is_refused_by_name(cli, name, content, cause):
     Path(name).write_bytes(content)

@@ -40,7 +40,9 @@ def chart(draw: Callable[Concatenate[Axes, P], bool | None]) -> Callable[P, byte
     @wraps(draw)
     def as_svg(*arguments: P.args, **options: P.kwargs) -> bytes | None:
         with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-            figure, svg = Figure((5.6, 3.1), layout="constrained"), BytesIO()
+            figure, svg = Figure((5.6, 3.1)), BytesIO()
+            # Fixed margins: measuring the labels would double the time that a chart takes.
+            figure.subplots_adjust(left=0.19, right=0.97, bottom=0.15, top=0.86)
             if draw(figure.add_subplot(), *arguments, **options) is False:
                 return None
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
@@ -183,6 +185,8 @@ def lengths(axes: Axes, database: Database) -> bool:
 @chart
 def policies(axes: Axes, labels: Sequence[str], manifests: Sequence[Manifest]) -> None:
     axes.figure.set_size_inches(11.5, 1.2 + 0.25 * len(labels))  # type: ignore[union-attr]
+    height = axes.figure.get_figheight()  # type: ignore[union-attr]
+    axes.set_position((0.06, 0.35 / height, 0.92, 1 - 1 / height))
     left = [0.0] * len(labels)
     for decision in reversed(DECISIONS):
         if any(shares := [each["decisions"].get(decision, 0) / max(each["records"], 1) for each in manifests]):

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -52,33 +54,28 @@ def _reads(plan: pl.DataFrame, gap: int) -> tuple[pl.DataFrame, pl.Series]:
     return reads, ordered["at"].gather(ordered["position"].arg_sort())
 
 
-def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> list[memoryview]:
+def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> list[bytes | memoryview]:
     """Each record's text, up to but without its closing brace."""
     # A read that is saved is worth more over a network. Gaps never take more than a few times the records' own room.
     remote = any(map(storage.is_remote, blobs.values()))
     reads, starts = _reads(plan, min(1 << 20 if remote else 1 << 14, 3 * _HELD // plan.height))
-    buffer = _buffer(reads["until"][-1])
-    view, current, stream = memoryview(buffer), None, None
-    try:
-        for blob, offset, at, until in reads.iter_rows():
-            if stream is None or blob != current:
-                if stream is not None:
-                    stream.close()
-                current, stream = blob, storage.open_raw(blobs[blob])
-            stream.seek(offset)
-            while at < until:
-                if not (count := stream.readinto(view[at:until])):
-                    raise Refused(f"{blobs[blob]} shrank during the run. Run again once it is complete.")
-                at += count
-    finally:
-        if stream is not None:
-            stream.close()
+    buffer = _buffer(size := reads["until"][-1])
+    view = memoryview(buffer)
+    for blob, its_reads in groupby(reads.iter_rows(), key=itemgetter(0)):
+        with storage.open_raw(blobs[blob]) as file:
+            for _, offset, at, until in its_reads:
+                while at < until:
+                    if not (count := storage.read_into(file, offset, view[at:until])):
+                        raise Refused(f"{blobs[blob]} shrank during the run. Run again once it is complete.")
+                    offset, at = offset + count, at + count
     # Nearly every line ends in a brace and a line feed.
     braces = (starts + plan[LENGTH] - 2).to_numpy(writable=True)
     held = np.frombuffer(buffer, np.uint8)
     for odd in np.flatnonzero((held[braces] != ord("}")) | (held[braces + 1] != ord("\n"))).tolist():
         braces[odd] = buffer.rindex(b"}", 0, braces[odd] + 2)
-    return [view[start:brace] for start, brace in zip(starts.to_list(), braces.tolist(), strict=True)]
+    # A short record is copied faster than a view of it is made.
+    text = bytes(view[:size]) if size < storage.SHORT * plan.height else view
+    return [text[start:brace] for start, brace in zip(starts.to_list(), braces.tolist(), strict=True)]
 
 
 def _with_room(opened: memoryview) -> bytes:
@@ -99,7 +96,7 @@ def _endings(plan: pl.DataFrame) -> list[bytes]:
 def chunks(shard: Shard) -> Iterator[tuple[pl.DataFrame, Sequence[bytes | memoryview]]]:
     """A shard's records, a few at a time, each without its closing brace. Valid until the next chunk."""
     for plan in cut_shards(shard.plan, _HELD):
-        records: list[bytes | memoryview] = list(_fetch(plan, shard.blobs))
+        records = _fetch(plan, shard.blobs)
         for position in plan[REWRITE].arg_true() if REWRITE in plan else ():
             records[position] = _with_room(memoryview(records[position]))
         yield plan, records
