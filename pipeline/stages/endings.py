@@ -15,6 +15,8 @@ def add_endings(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     reasons = "termination_reason"
     if reading.default_reason is not None:
         missing = by_word(reasons, lambda reason: not reason.strip(), pl.Boolean()).fill_null(True)
+        if "detail" in frame:  # Nothing is known of how an unreadable record ended.
+            missing &= pl.col("detail").is_null()
         frame = frame.with_columns(
             pl.when(missing).then(pl.lit(reading.default_reason, WORD)).otherwise(reasons).alias(reasons)
         )

@@ -72,6 +72,7 @@ def test_default_reason_fills_only_what_is_missing():
     assert admit(records, Policy(input={"default_reason": "ENV_DONE"}))["ending"].to_list() == ["done"] * 4 + [
         "timeout"
     ]
+    assert admit(["junk", record()], Policy(input={"default_reason": "ENV_DONE"}))["ending"].to_list() == [None, "done"]
     with pytest.raises(Refused, match=r"input\.default_reason=ENV_DONE"):
         admit([{"reward": 1}])
 

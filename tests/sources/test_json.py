@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Policy, Refused
-from pipeline.sources import json_lines, json_text, scan
+from pipeline.sources import json_lines, json_text, scan, spans
 from pipeline.sources.files import InputFile, zstd
 from pipeline.sources.request import request_for
 from tests.support import admitted, decisions, manifest, record, refusal, write_jsonl
@@ -183,3 +183,13 @@ def test_a_damaged_array_is_read_as_the_standard_library_does_or_refused(tmp_pat
         except Refused:
             found = None
     assert found == expected
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.jsonl.gz"])
+def test_a_fingerprint_is_the_same_from_a_scan_as_on_its_own(cli, monkeypatch, name):
+    for module in (scan, spans):
+        monkeypatch.setattr(module, "BLOCK", 100)
+    Path(name).write_bytes(gzip.compress(LINES * 9) if name.endswith("gz") else LINES * 9)
+    run = ("run", f"input.path={name}", "output.dir=out")
+    cli(*run)
+    assert "already there" in cli(*run).out
