@@ -28,6 +28,12 @@ def _interval(score: dict[str, Any]) -> str:
     return " to ".join(map(_number, score["interval"] or [None]))
 
 
+def _slice_row(score: dict[str, Any]) -> tuple[Any, ...]:
+    counts = (score[key] for key in ("records", "failed", "tasks"))
+    others = (score["mean_without_failures"], score["recorded_mean"], score["pass_at_k"].get("1"))
+    return cell(score["value"]), *counts, _number(score["mean"]), _interval(score), *map(_number, others)
+
+
 def _lines(score: dict[str, Any]) -> Iterator[str]:
     yield (
         f"{counted(score['records'], 'counted record')} on {counted(score['tasks'], 'task')}: "
@@ -48,11 +54,7 @@ def _lines(score: dict[str, Any]) -> Iterator[str]:
         yield from table(("k", "pass@k", "pass^k", "tasks"), rows)
     if by := score.get("by"):
         yield ""
-        slices = (
-            (cell(each["value"]), each["records"], each["failed"], each["tasks"], _number(each["mean"]), _interval(each),
-             *map(_number, (each["mean_without_failures"], each["recorded_mean"], each["pass_at_k"].get("1"))))
-            for each in by["values"]
-        )  # fmt: skip
+        slices = map(_slice_row, by["values"])
         header = ("records", "failed", "tasks", "mean", "95% interval", "without failures", "recorded", "pass@1")
         yield from table((by["column"], *header), slices)
 

@@ -24,6 +24,7 @@ from pipeline.sources.json_text import (
     line_chunks,
     values,
 )
+from pipeline.sources.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task, pack
 from pipeline.sources.request import Request, extract
 from pipeline.sources.spans import Hashing, Span
@@ -84,8 +85,10 @@ class Collector:
     def add_parsed(self, parsed: Iterable[Parsed]) -> None:
         for chunk in _chunks(parsed):
             rows, records, texts, endings = zip(*chunk, strict=True)
-            lengths = list(map(len, texts))
-            offsets = accumulate(lengths[:-1], initial=self.spool(b"".join(texts)))
+            lengths, joined = list(map(len, texts)), b"".join(texts)
+            if may_be_too_deep(joined):
+                records = tuple(Unreadable(TOO_DEEP) if is_too_deep(text) else record for _, record, text, _ in chunk)
+            offsets = accumulate(lengths[:-1], initial=self.spool(joined))
             given: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
             self.add(list(records), given | ({SOURCE_ENDING: endings} if any(endings) else {}))
 
@@ -169,7 +172,7 @@ def _imported(importer: ModuleType, context: importers.Context, *, payload: bool
         try:
             text = encode(record) + b"\n" if payload else b""
         except RecursionError:
-            record, text = Unreadable("it is nested too deeply"), b""
+            record, text = Unreadable(TOO_DEEP), b""
         yield row, record, text, ending if own_reasons else None
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 import msgspec
 
 from pipeline.sources.json_text import Unreadable, read_record
+from pipeline.sources.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.request import Request
 from pipeline.vocabulary import ADDED_COLUMNS
 
@@ -80,6 +81,10 @@ def scan_lines(chunk: bytes | bytearray, request: Request) -> Lines:
         for number, end in enumerate(ends):
             if not _is_utf8(chunk[starts[number] : end]):
                 records[number] = read_slowly(number)
+    if may_be_too_deep(chunk):
+        for number, end in enumerate(ends):
+            if is_too_deep(chunk[starts[number] : end]):
+                records[number] = Unreadable(TOO_DEEP)
     found = Lines(records, range(len(records)), starts, list(map(sub, ends, starts)), len(records))
     if None not in records:
         return found

@@ -12,6 +12,7 @@ import msgspec
 
 from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
+from pipeline.sources.nesting import TOO_DEEP
 
 Layout = Literal["lines", "array", "objects"]
 CHUNK = 1 << 18
@@ -54,7 +55,7 @@ def read_record(line: bytes | memoryview) -> dict[str, Any] | Unreadable:
     except UnicodeDecodeError:
         return Unreadable("it is not UTF-8 text; save the file as UTF-8")
     except RecursionError:
-        return Unreadable("it is nested too deeply; Admit's limit is 500 levels")
+        return Unreadable(TOO_DEEP)
     except json.JSONDecodeError as error:
         if error.msg.startswith("Unterminated") or error.pos >= len(error.doc.rstrip()):
             return Unreadable("it is cut off: its JSON doesn't end")
@@ -110,10 +111,10 @@ def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Ite
 
     def refill() -> bool:
         nonlocal text, at
-        if len(text) - at > (MAX_RECORD_BYTES if layout == "array" else _MAX_DOCUMENT_BYTES):
+        if (room := (MAX_RECORD_BYTES if layout == "array" else _MAX_DOCUMENT_BYTES) - (len(text) - at)) < 0:
             raise file.too_large(f"after record {count:,}")
         # An object is often a whole result file, and each failed try at one costs a parse.
-        more = stream.read(max(4 * CHUNK, 3 * (len(text) - at), 0 if layout == "array" else 64 * CHUNK))
+        more = stream.read(max(4 * CHUNK, min(3 * (len(text) - at), room), 0 if layout == "array" else 64 * CHUNK))
         text, at = text[at:] + to_text(more, final=not more), 0
         return bool(more)
 

@@ -193,3 +193,12 @@ def test_a_fingerprint_is_the_same_from_a_scan_as_on_its_own(cli, monkeypatch, n
     run = ("run", f"input.path={name}", "output.dir=out")
     cli(*run)
     assert "already there" in cli(*run).out
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}\n{}", "[{}, {}, {}]"])
+def test_the_limit_on_nesting(cli, layout):
+    values = ["[" * 499 + "]" * 499, json.dumps("[" * 900 + "]" * 900), '[{"a":' * 250 + "1" + "}]" * 250]
+    Path("in.json").write_text(layout.format(*(json.dumps(record(x="?")).replace('"?"', value) for value in values)))
+    cli("run", "input.path=in.json", "output.dir=out")
+    assert decisions("out")["decision"].to_list() == ["admitted", "admitted", "invalid"]
+    assert cli("sql", "out", "select count(x) n from admitted", "--format=csv").out.split() == ["n", "2"]
