@@ -74,9 +74,9 @@ def resident():
         return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def gate():
+def gate(calls=((1, "dicts"), (64, "dicts"), (4096, "dicts"), (4096, "table"))):
     table, rows = headers(1_000_000, np.random.default_rng(0)), []
-    for size, kind in ((1, "dicts"), (64, "dicts"), (4096, "dicts"), (4096, "table")):
+    for size, kind in calls:
         live, costs, memory = Gate(POLICY), [], []
         for part in table.iter_slices(61_440):
             given = part if kind == "table" else part.to_dicts()

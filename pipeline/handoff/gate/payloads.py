@@ -1,9 +1,9 @@
 """The records that a gate holds, as they were given, until they are handed over or rejected."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping
-from itertools import repeat
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, repeat
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -41,15 +41,24 @@ def _as_table(records: list[dict[str, Any]]) -> pl.DataFrame:
     return pl.DataFrame(shapes.table(columns))
 
 
+class _Rows(NamedTuple):
+    """A table, and each held row's position in it."""
+
+    table: pl.DataFrame
+    position: Callable[[int], int]
+
+
 class Payloads:
     def __init__(self) -> None:
-        # By row: a dict, or a table and a position in it. A table is freed when its last row is.
+        # By row: a dict, or the rows of its table. A table is freed when its last row is.
         self._held: dict[int, Any] = {}
 
-    def add(self, rows: Iterable[int], given: Given) -> None:
-        self._held.update(
-            zip(rows, given if isinstance(given, list) else zip(repeat(given), range(len(given))), strict=True)
-        )
+    def add(self, rows: Sequence[int], given: Given) -> None:
+        if isinstance(given, list):
+            self._held.update(zip(rows, given, strict=True))
+            return
+        position = rows.index if isinstance(rows, range) else {row: n for n, row in enumerate(rows)}.__getitem__
+        self._held.update(zip(rows, repeat(_Rows(given, position))))
 
     def drop(self, rows: Iterable[int]) -> None:
         for row in rows:
@@ -57,17 +66,20 @@ class Payloads:
 
     def _as_given(self, rows: list[int]) -> Given:
         held = list(map(self._held.__getitem__, rows))
-        if tuple not in (kinds := set(map(type, held))):
+        if _Rows not in (kinds := set(map(type, held))):
             return held
-        tables = {id(each[0]): each[0] for each in held if type(each) is tuple}
+        pairs = zip(held, rows, strict=True)
+        tables = {
+            key: each.table for key, each in dict(zip(map(id, held), held, strict=True)).items() if type(each) is _Rows
+        }
         schemas = [table.schema for table in tables.values()]
         if len(kinds) > 1 or any(schema != schemas[0] for schema in schemas):
-            return [each[0].row(each[1], named=True) if type(each) is tuple else each for each in held]
-        starts, total = {}, 0
-        for key, table in tables.items():
-            starts[key], total = total, total + table.height
+            return [
+                each.table.row(each.position(row), named=True) if type(each) is _Rows else each for each, row in pairs
+            ]
+        starts = dict(zip(tables, accumulate(map(len, tables.values()), initial=0), strict=False))
         joined: pl.DataFrame = pl.concat(tables.values())
-        return joined[pl.Series([starts[id(table)] + position for table, position in held])]
+        return joined[pl.Series([starts[id(each)] + each.position(row) for each, row in pairs])]
 
     def table(self, rows: list[int]) -> pl.DataFrame:
         given = self._as_given(rows)
