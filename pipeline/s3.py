@@ -1,6 +1,7 @@
 """S3 through obstore. Endpoint, region and keys come from the usual AWS_* variables."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +15,8 @@ try:
     from obstore.store import S3Store
 except ImportError as error:
     raise Refused("s3:// paths need the s3 extra. In Admit's checkout, run: pip install '.[s3]'") from error
+
+_NOT_WORTH_A_RETRY = ("NoSuchBucket", "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch")
 
 
 @cache
@@ -29,8 +32,10 @@ def _at(path: str) -> Iterator[tuple[S3Store, str]]:
     except AlreadyExistsError as error:
         raise FileExistsError(path) from error
     except BaseError as error:
-        cause = str(error).split("\n\nDebug source")[0]
-        raise AdmitError(f"{path}: {cause}. Check the bucket's name and the AWS_* variables.") from error
+        code = re.search(r"<Code>(\w+)</Code>", str(error))
+        cause = code[1] if code else str(error).split("\n\nDebug source")[0]
+        kind = Refused if cause in _NOT_WORTH_A_RETRY else AdmitError
+        raise kind(f"{path}: {cause}. Check the bucket's name and the AWS_* variables.") from error
 
 
 def stat(path: str) -> tuple[str, int, str]:

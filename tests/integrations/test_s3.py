@@ -103,3 +103,8 @@ def test_a_sweep_and_its_questions(cli, bucket):
     assert cli("report", "s3://bucket/s/0", "--out", "report.html").code == 0
     assert cli("export", "s3://bucket/s/1", "--to=batches", "--out", "winner").code == 0
     assert len(list(open_run("winner").batches())) == 3
+
+
+@pytest.mark.parametrize("paths", [("s3://absent/in", "out"), ("s3://bucket/in", "s3://absent/out")])
+def test_a_wrong_bucket_is_refused(cli, bucket, paths):
+    assert ": NoSuchBucket. Check" in refusal(cli("run", f"input.path={paths[0]}", f"output.dir={paths[1]}"))
