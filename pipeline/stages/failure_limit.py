@@ -16,8 +16,12 @@ SHORTEST_JUDGED_RUN = 20
 _ROUNDING = 1 - 1e-12
 
 
+def _failures_that_trip(among: int, limit: FailureLimit) -> int:
+    return ceil(among * limit.max_rate * _ROUNDING)
+
+
 def failures_that_fill_a_window(limit: FailureLimit) -> int | None:
-    return limit.window and ceil(limit.window * limit.max_rate * _ROUNDING)
+    return limit.window and _failures_that_trip(limit.window, limit)
 
 
 def find_trips(
@@ -39,9 +43,7 @@ def find_trips(
 
     flags = frame.select(*runs, position=POSITION, failed=IS_FAILURE, counted=COUNTED)
     # The fewest failures with which any run could trip.
-    fewest = (
-        ceil(min(limit.window, SHORTEST_JUDGED_RUN) * limit.max_rate * _ROUNDING) if limit.window else frame.height + 1
-    )
+    fewest = _failures_that_trip(min(limit.window, SHORTEST_JUDGED_RUN), limit) if limit.window else frame.height + 1
     if flags["failed"].sum() < (fewest if limit.max_failures is None else 1):
         return []
     failures, seen = pl.col("failures"), pl.col("seen")

@@ -66,12 +66,8 @@ def is_flat(low: pl.Expr, high: pl.Expr) -> pl.Expr:
 
 def summarise_groups(frame: pl.DataFrame) -> pl.DataFrame:
     """One row per `group_key`, in order, with what the group rules need."""
-    groups = group_count(frame)
-    standing = Tally(frame, pl.when(UNDECIDED).then("training_reward"), groups)
-    keys = pl.int_range(groups, dtype=pl.UInt32, eager=True)
-    return pl.DataFrame(
-        {"group_key": keys, "eligible": standing.count(), "low": standing.min(), "high": standing.max()}
-    )
+    standing = Tally(frame, pl.when(UNDECIDED).then("training_reward"), group_count(frame))
+    return pl.DataFrame({"eligible": standing.count(), "low": standing.min(), "high": standing.max()})
 
 
 def judge_groups(groups: pl.DataFrame, policy: Policy) -> pl.DataFrame:
