@@ -122,6 +122,7 @@ def main(arguments: list[str]) -> int:
     notes = {
         "Not ready yet, and so pending until you pull again": sum(not is_ready(state) for state in states),
         "Listed with no capture, and so saved without steps": sum(is_ready(s) and not s["has_steps"] for s in states),
+        "No longer listed, and kept from an earlier pull": len(pull.unlisted),
     }
     show(
         [

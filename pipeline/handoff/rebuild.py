@@ -12,7 +12,7 @@ from pipeline.settings import validate_settings
 
 def _refuse_changed_input(run: RunFolder, rollouts: Rollouts) -> None:
     then = {file["source"]: file["fingerprint"] for file in run.manifest["inputs"]}
-    now = dict(zip((file.source for file in rollouts.files), rollouts.fingerprints, strict=True))
+    now = dict(zip((file.source for file in rollouts.files), rollouts.fingerprints(run), strict=True))
     for source in then | now:
         if then.get(source) != now.get(source):
             change = "is new" if source not in then else "is gone" if source not in now else "has changed"

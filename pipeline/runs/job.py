@@ -75,12 +75,12 @@ def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination)
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
     if (run := place.existing()) is None:
         return None
-    same = run.manifest["key"] == rollouts.key_for(settings)
+    same = run.manifest["key"] == rollouts.key_for(settings, run)
     if same and run.is_whole():
         return run
     place.refuse_unless_replaceable(run)
     if not (same or settings.output.overwrite):
-        same_input = [file["fingerprint"] for file in run.manifest["inputs"]] == rollouts.fingerprints
+        same_input = [file["fingerprint"] for file in run.manifest["inputs"]] == rollouts.fingerprints(run)
         raise Refused(
             f"output.dir={settings.output.dir} holds a run with other {'settings' if same_input else 'input'}. "
             "Use another folder, or set output.overwrite=true to replace it."

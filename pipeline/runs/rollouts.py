@@ -8,9 +8,11 @@ import polars as pl
 import xxhash
 
 from pipeline.engine import Engine, Progress, reported
+from pipeline.runs.manifest import RunFolder
 from pipeline.settings import Settings
 from pipeline.sources import scan
 from pipeline.sources.assembly import Assembly
+from pipeline.sources.beside import hashes_beside
 from pipeline.sources.discovery import Discovery
 from pipeline.sources.pieces import Report
 from pipeline.sources.request import request_for
@@ -53,16 +55,22 @@ class Rollouts:
         return records
 
     @cached_property
-    def fingerprints(self) -> list[str]:
-        if not self.reports:
-            self.progress("Comparing the input with the existing run's", 0)
-            return scan.fingerprints(self.files, self.engine)
-        return [fingerprint(file, report.block_hashes) for file, report in zip(self.files, self.reports, strict=True)]
+    def _block_hashes(self) -> list[bytes]:
+        self.progress("Comparing the input with the existing run's", 0)
+        return scan.block_hashes(self.files, self.engine)
 
-    def key_for(self, job: Settings) -> str:
+    def fingerprints(self, earlier: RunFolder | None = None) -> list[str]:
+        """Until the input has been read, it takes an `earlier` run to say which files beside it count."""
+        if self.reports or earlier is None:
+            return [fingerprint(self.files[each.file], each.block_hashes, each.beside) for each in self.reports]
+        names = {entry["source"]: entry.get("beside", ()) for entry in earlier.manifest["inputs"]}
+        beside = (hashes_beside(file, names.get(file.source, ())) for file in self.files)
+        return list(map(fingerprint, self.files, self._block_hashes, beside))
+
+    def key_for(self, job: Settings, earlier: RunFolder | None = None) -> str:
         """Equal for two jobs exactly when their settings and inputs are."""
         names = [file.path if job.input.path_fields else file.source for file in self.files]
-        return digest(job.result_settings(), names, self.fingerprints)
+        return digest(job.result_settings(), names, self.fingerprints(earlier))
 
     @property
     def passed_over(self) -> dict[str, str]:

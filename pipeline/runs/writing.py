@@ -80,13 +80,14 @@ def _partition_notes(rollouts: Rollouts, present: list[str]) -> list[str]:
 
 
 def _inputs(rollouts: Rollouts, present: list[str]) -> Manifest:
-    files = zip(rollouts.files, rollouts.fingerprints, rollouts.reports, strict=True)
+    files = zip(rollouts.files, rollouts.fingerprints(), rollouts.reports, strict=True)
     return {
         "notes": list(dict.fromkeys(note for report in rollouts.reports for note in report.notes))
         + _partition_notes(rollouts, present),
         "inputs": [
             {"source": file.source, "path": file.path, "bytes": file.size, "fingerprint": fingerprint}
             | {"format": report.format, "records": report.records}
+            | ({"beside": list(report.beside)} if report.beside else {})
             for file, fingerprint, report in files
         ],
         "passed_over": rollouts.passed_over,

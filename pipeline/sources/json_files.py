@@ -141,9 +141,11 @@ def _recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> 
             if len(objects) == _RECOGNISED_BY:
                 break
     except Refused:
-        if importer := importers.for_damaged(file, request.format):
-            return _Opened(layout, importer, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
-        raise
+        if not importers.for_damaged(file, request.format):
+            raise
+        head = []
+    if not head and (importer := importers.for_damaged(file, request.format)):
+        return _Opened(layout, importer, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
     importer = importers.recognise(objects, request)
     if importer is None and layout != "array" and _is_side_file(file, head, request):
         return _Opened(layout, None, found, "not a rollout: one object, with no id, reason or reward")
@@ -188,7 +190,7 @@ def _read(span: Span, stream: io.BufferedIOBase, collector: Collector, report: R
         report.format, report.blob = importer.NAME, collector.spool_path
         context = importers.Context(file, found, request)
         collector.add_parsed(_imported(importer, context, payload=collector.spool_path is not None))
-        report.notes, report.passed_over = context.notes, context.passed_over
+        report.notes, report.passed_over, report.beside = context.notes, context.passed_over, context.beside.hashes
     elif layout == "lines":
         report.blob = collector.spool_path if file.compressed else file.path
         collector.add_lines(span, stream)

@@ -157,7 +157,7 @@ def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Ite
         cause = {UnicodeDecodeError: "it is not UTF-8 text", RecursionError: "it is nested too deeply"}
         raise Refused(
             f"{file.source} can't be read after record {count:,}: {cause.get(type(error), error)}. "
-            "Mend the file, or save it as UTF-8 JSON Lines, where a bad line costs only that record."
+            "Copy it again, mend it, or move it out of the input."
         ) from None
 
 

@@ -40,6 +40,7 @@ class Report:
     first_row: int = 0
     lines: int = 0
     block_hashes: bytes = b""
+    beside: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     passed_over: str | None = None
 

@@ -1,10 +1,11 @@
 """A Trajectory platform run, fetched through `trajectory-sdk` as JSON lines."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import IO, Any
 
 import trajectory
@@ -71,6 +72,7 @@ class Pull:
         # By id: the file and offset of its line, and its state.
         self._saved: dict[str, tuple[IO[bytes], int, Object]] = {}
         self.order: list[str] = []
+        self.unlisted: set[str] = set()
 
     def resume_from(self, lines: IO[bytes]) -> int:
         """Take note of this run's records in a file. Returns the number of other lines."""
@@ -125,14 +127,26 @@ class Pull:
             pool.shutdown(wait=False, cancel_futures=True)
         return finalizing
 
+    def _merged(self, listed: Iterable[str]) -> list[str]:
+        """The listed ids in their order. A saved one that is no longer listed stays behind the one that it followed."""
+        following: dict[str | None, list[str]] = {None: []} | {name: [name] for name in listed}
+        last = None
+        for name in self._saved:
+            if name in self.unlisted:
+                following[last].append(name)
+            else:
+                last = name
+        return list(chain.from_iterable(following.values()))
+
     def fetch(self, *, evaluation: bool, wait: float) -> None:
         """Bring the journal up to date, waiting at most `wait` seconds in all for captures that are finalizing."""
         run: Object = {"eval_run_id" if evaluation else "training_run_id": self._run_id}
         # The listing is newest first, and repeats an item when a new one shifts its pages.
         items = _paged(partial(self._trajectories.list, **run))
         listing = {_having("trajectory_id", str, each)["trajectory_id"]: each for each in items}
-        self.order = list(reversed(listing))
-        missing = [listing[name] for name in self.order if not self._is_saved(listing[name])]
+        self.unlisted = self._saved.keys() - listing.keys()
+        self.order = self._merged(reversed(listing))
+        missing = [listed for listed in reversed(listing.values()) if not self._is_saved(listed)]
         finalizing = self._fetch_all(missing, "Fetching")
         deadline = time.monotonic() + wait
         while finalizing and (left := deadline - time.monotonic()) > 0:

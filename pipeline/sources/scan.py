@@ -7,7 +7,7 @@ from pipeline.sources.files import BLOCK, InputFile
 from pipeline.sources.json_files import is_plain_lines, scan_json
 from pipeline.sources.pieces import Piece, Task
 from pipeline.sources.request import Request
-from pipeline.sources.spans import Span, fingerprint, hash_blocks
+from pipeline.sources.spans import Span, hash_blocks
 
 # Opening a file costs about as much as reading this many bytes of it.
 _OPENING = 128 << 10
@@ -58,10 +58,10 @@ def start_scan(
     return len(tasks), engine.map(scan_task, tasks, in_python=in_python > _WORTH_PROCESSES)
 
 
-def fingerprints(files: Sequence[InputFile], engine: Engine) -> list[str]:
-    """The same fingerprints as a scan gives, without reading any record."""
+def block_hashes(files: Sequence[InputFile], engine: Engine) -> list[bytes]:
+    """Each file's, as a scan gives them, without reading any record."""
     spans = [span for number, file in enumerate(files) for span in _blocks(number, file)]
     hashes: list[list[bytes]] = [[] for _ in files]
     for span, block in zip(spans, engine.map(hash_blocks, spans), strict=True):
         hashes[span.number].append(block)
-    return [fingerprint(file, b"".join(blocks)) for file, blocks in zip(files, hashes, strict=True)]
+    return list(map(b"".join, hashes))

@@ -65,5 +65,6 @@ def hash_blocks(span: Span) -> bytes:
         return file.block_hashes()
 
 
-def fingerprint(file: InputFile, block_hashes: bytes) -> str:
-    return xxhash.xxh3_128_hexdigest(file.stamp.encode() if storage.is_remote(file.path) else block_hashes)
+def fingerprint(file: InputFile, block_hashes: bytes, beside: dict[str, bytes]) -> str:
+    own = file.stamp.encode() if storage.is_remote(file.path) else block_hashes
+    return xxhash.xxh3_128_hexdigest(b"".join([own, *beside.values()]))

@@ -2,11 +2,10 @@
 
 import shutil
 
-import polars as pl
 import pytest
 
 from tests.importers.support import CONFIGURED, FIXTURES, call, read_json, write_json
-from tests.support import record, write_jsonl
+from tests.support import record, refusal, write_jsonl
 
 TRIALS = {"harbor": ("job/passed", "result.json", 8), "terminal_bench": ("run/sort/sort.1-of-3.run", "results.json", 6)}
 
@@ -84,8 +83,18 @@ def test_a_summary_alone_gives_its_trials(run):
 def test_a_trial_that_only_the_summary_has_counts_once_like_the_rest(run, copy, tool):
     folder, _, count = TRIALS[tool]
     shutil.rmtree(copy(tool) / folder)
-    kept = run("input").decisions.filter(pl.col("decision") != "duplicate")
-    assert kept.height == kept["trajectory_id"].n_unique() == count
+    decided = run("input").decisions
+    assert decided.height == decided["trajectory_id"].n_unique() == count
+
+
+def test_a_trial_that_disagrees_with_the_summary_that_is_read_is_a_conflict(cli, copy):
+    job = copy("harbor") / "job"
+    listed = [read_json(job / trial / "result.json") for trial in ("passed", "late")]
+    write_json(job / "result.json", read_json(job / "result.json") | {"trial_results": listed})
+    shutil.rmtree(job / "late")
+    regraded = read_json(job / "passed/result.json") | {"verifier_result": {"rewards": {"reward": 0}}}
+    write_json(job / "passed/result.json", regraded)
+    assert "input.on_conflict" in refusal(cli("run", "input.path=input"))
 
 
 @pytest.mark.parametrize("forced", [False, True])
@@ -104,12 +113,42 @@ def test_logs_of_any_kind_are_passed_over(run, copy, tool, forced):
     assert f"{folder}/usage.csv" in result.manifest["passed_over"]
 
 
+@pytest.mark.parametrize("length", [0, 1, 20, 60, 200])
 @pytest.mark.parametrize("tool", TRIALS)
-def test_a_cut_off_trial_costs_one_record(run, copy, tool):
-    folder, name, _ = TRIALS[tool]
-    path = copy(tool) / folder / name
-    path.write_bytes(path.read_bytes()[:200])
-    assert run("input").decisions.filter(decision="invalid")["source"].to_list() == [f"{folder}/{name}"]
+def test_a_cut_off_trial_is_read_from_the_summary_or_costs_one_record(run, copy, tool, length):
+    folder, name, count = TRIALS[tool]
+    root = copy(tool)
+    whole, path = run("input"), root / folder / name
+    path.write_bytes(path.read_bytes()[:length])
+    assert run("input").by("trajectory_id", "decision") == whole.by("trajectory_id", "decision")
+    (root / folder.partition("/")[0] / name).unlink()
+    decided = run("input").decisions
+    assert (decided.height, decided.filter(decision="invalid")["source"].to_list()) == (count, [f"{folder}/{name}"])
+
+
+@pytest.mark.parametrize("tool", TRIALS)
+def test_an_empty_summary_hides_no_trial(run, copy, tool):
+    folder, name, count = TRIALS[tool]
+    (copy(tool) / folder.partition("/")[0] / name).write_text("")
+    decided = run("input").decisions
+    assert (decided.height, decided.filter(decision="invalid").height) == (count + 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("tool", "beside"), [("harbor", "job/passed/agent/trajectory.json"), ("terminal_bench", "run/run_metadata.json")]
+)
+def test_a_file_that_is_read_beside_the_results_is_part_of_the_input(cli, copy, tool, beside):
+    path, command = copy(tool) / beside, ("run", f"input.path=input/{TRIALS[tool][0]}/{TRIALS[tool][1]}")
+    command += ("output.dir=out", "output.payload=false")
+    cli(*command)
+    assert "already there" in cli(*command).out
+    path.unlink()
+    assert "other input" in refusal(cli(*command))
+    assert "has changed" in refusal(cli("export", "out", "--to=batches"))
+    cli(*command, "output.overwrite=true")
+    assert "already there" in cli(*command).out
+    path.write_text("{}")
+    assert "other input" in refusal(cli(*command))
 
 
 def test_a_damaged_conversation_costs_only_the_messages(run, copy):
@@ -123,3 +162,9 @@ def test_a_copied_result_does_not_hide_its_neighbours(run):
     write_jsonl("mixed/mine.jsonl", [record()])
     shutil.copy(FIXTURES / "harbor/job/passed/result.json", "mixed")
     assert run("mixed").column("source") == ["mine.jsonl", "result.json"]
+
+
+def test_an_empty_file_with_a_result_s_name_does_not_hide_its_neighbours(run):
+    write_jsonl("mine/sessions/a.jsonl", [record()])
+    write_jsonl("mine/results.json", [])
+    assert run("mine").by("source", "decision") == {"results.json": "invalid", "sessions/a.jsonl": "admitted"}

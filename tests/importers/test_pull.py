@@ -138,6 +138,13 @@ def test_a_failed_pull_resumes_and_the_key_is_written_nowhere(pull, platform):
     assert KEY.encode() not in written()
 
 
+def test_what_the_platform_no_longer_lists_is_kept_in_its_place(pull, platform):
+    pull()
+    del platform.oldest_first[2], platform.oldest_first[0]
+    assert "kept from an earlier pull: 2" in pull().out
+    assert [each["trajectory_id"] for each in read_jsonl(OUT)] == list("abcde")
+
+
 def test_an_attempt_with_no_capture_is_still_saved(pull, platform):
     platform.faults = {"c/steps": (404, {})}
     assert "saved without steps: 1" in pull().out

@@ -2,6 +2,7 @@
 
 import json
 import os
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
@@ -12,7 +13,8 @@ import xxhash
 
 from pipeline import storage
 from pipeline.errors import Refused
-from pipeline.sources.files import MAX_RECORD_BYTES, InputFile
+from pipeline.sources.beside import Beside
+from pipeline.sources.files import InputFile
 from pipeline.sources.json_text import Unreadable, as_record, read_record
 from pipeline.sources.request import Request, dig
 from pipeline.vocabulary import FIELDS, Ending
@@ -50,6 +52,7 @@ class Context:
     passed_over: str | None = None
 
     def __post_init__(self) -> None:
+        self.beside = Beside(self.file)
         self._named = [path for paths in self.request.paths.values() for path in paths if path not in _STANDARD]
 
     def note(self, sentence: str) -> None:
@@ -58,6 +61,15 @@ class Context:
 
     def note_no_endings(self, tool: str) -> None:
         self.note(f"These {tool} files record no ending, so graded rollouts count as done and cut-offs can't be seen.")
+
+    def object_beside(self, path: str) -> Object:
+        """The object in a file that the tool may have written. Empty if there is none, or if it is damaged."""
+        text = self.beside.read(path)
+        found = read_record(text.removeprefix(BOM_UTF8)) if text else {}
+        if isinstance(found, dict):
+            return found
+        self.note(f"A {basename(path)} beside the results can't be read, so some records lack what it holds.")
+        return {}
 
     def record(
         self, source: Object, fields: Object, left_out: Sequence[str] = (), header: Object | None = None
@@ -124,25 +136,6 @@ def unpacked(values: Iterable[Numbered], name: str) -> Iterator[Numbered]:
     """The values, with each one that only wraps a list of records replaced by those records."""
     for row, value in values:
         yield from listed(value, name) if isinstance(value, dict) and name in value else [(row, value)]
-
-
-def read_beside(path: str) -> bytes | None:
-    """A small file that a tool may have written beside its results."""
-    try:
-        return storage.read(path) if 0 < storage.stat(path).size <= MAX_RECORD_BYTES else None
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-
-
-def object_beside(path: str, context: Context | None = None) -> Object:
-    """The object in such a file. Empty if there is none; the summary says so if it is damaged."""
-    text = read_beside(path)
-    found = {} if text is None else read_record(text.removeprefix(b"\xef\xbb\xbf"))
-    if isinstance(found, dict):
-        return found
-    if context is not None:
-        context.note(f"A {basename(path)} beside the results can't be read, so some records lack what it holds.")
-    return {}
 
 
 def digest(*values: Any) -> str:

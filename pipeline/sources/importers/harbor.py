@@ -12,7 +12,6 @@ from pipeline.sources.importers.common import (
     Rollout,
     Unusable,
     converted,
-    object_beside,
     run_named_after,
     total,
     unpacked,
@@ -35,6 +34,7 @@ ENDINGS: dict[str, Ending] = {
 _CONFIGURATION = ("config",)
 TRIALS = TrialFolders(
     tool="Harbor",
+    trial_file="result.json",
     is_trial=lambda result: result.keys() >= {"task_name", "trial_name"},
     is_summary=lambda result: result.keys() >= {"n_total_trials", "stats"},
     summary_list="trial_results",
@@ -63,7 +63,7 @@ def _steps(folder: str, context: Context) -> Iterator[Object]:
     name = "trajectory.json"
     seen: set[str] = set()
     while name and name not in seen:
-        part = object_beside(f"{folder}/{name}", context)
+        part = context.object_beside(f"{folder}/{name}")
         yield from (step for step in part.get("steps", ()) if not (seen and step.get("is_copied_context")))
         seen.add(name)
         name = basename(part.get("continued_trajectory_ref") or "")

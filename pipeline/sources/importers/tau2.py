@@ -12,7 +12,6 @@ from pipeline.sources.importers.common import (
     Rollout,
     converted,
     listed,
-    object_beside,
     run_named_after,
     total,
 )
@@ -89,6 +88,6 @@ def read(context: Context) -> Iterator[Rollout]:
             context.passed_over = None if value.get("simulations") else "tau2 results with no simulations of their own"
             header, run, simulations = {"info": value.get("info")}, path, listed(value, "simulations")
         else:
-            header = {"info": object_beside(beside, context).get("info")} if in_parts else {}
+            header = {"info": context.object_beside(beside).get("info")} if in_parts else {}
             run, simulations = beside if in_parts else path, iter([(row, value)])
         yield from converted(simulations, partial(_convert, context, header, run_named_after(run)))

@@ -13,8 +13,6 @@ from pipeline.sources.importers.common import (
     Rollout,
     converted,
     listed,
-    object_beside,
-    read_beside,
     run_named_after,
 )
 from pipeline.sources.importers.trials import TrialFolders
@@ -41,6 +39,7 @@ def _is_trial(result: object) -> bool:
 
 TRIALS = TrialFolders(
     tool="terminal-bench",
+    trial_file="results.json",
     is_trial=_is_trial,
     is_summary=lambda result: isinstance(result.get("results"), list) and any(map(_is_trial, result["results"])),
     summary_list="results",
@@ -75,15 +74,15 @@ def _messages(logs: str, context: Context) -> list[Object] | None:
     if not calls:
         return None
     last = dirname(logs + max(calls, key=lambda found: int(found[1] or 0))[0])
-    messages = [chat.tidied(each) for each in object_beside(f"{last}/debug.json", context).get("messages") or ()]
-    reply = read_beside(f"{last}/response.txt") or read_beside(f"{last}/response.json")
+    messages = [chat.tidied(each) for each in context.object_beside(f"{last}/debug.json").get("messages") or ()]
+    reply = context.beside.read(f"{last}/response.txt") or context.beside.read(f"{last}/response.json")
     if messages and reply:
         messages.append(chat.message("assistant", reply.decode(errors="replace")))
     return messages or None
 
 
 def _record(context: Context, trial: Object, folder: str, run: str) -> Imported:
-    metadata = object_beside(f"{run}/{_METADATA}", context)
+    metadata = context.object_beside(f"{run}/{_METADATA}")
     reason, resolved, tests = trial["failure_mode"], trial.get("is_resolved"), trial.get("parser_results") or {}
     fields = {
         "trajectory_id": trial.get("id") or trial.get("uuid") or trial.get("trial_name"),

@@ -14,7 +14,6 @@ from pipeline.sources.importers.common import (
     Rollout,
     converted,
     digest,
-    object_beside,
     run_named_after,
 )
 from pipeline.sources.request import dig
@@ -81,7 +80,7 @@ def _tokens(output: Object) -> Object:
 
 def read(context: Context) -> Iterator[Rollout]:
     folder = dirname(context.file.path)
-    metadata = object_beside(f"{folder}/metadata.json", context)
+    metadata = context.object_beside(f"{folder}/metadata.json")
     run_id = run_named_after(folder)
     budget = next(filter(None, (dig(metadata, path) for path in _BUDGETS)), None)
 
