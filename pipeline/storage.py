@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, cast
 
 BUFFER = 1 << 20
-# Records of fewer bytes are cheaper to copy than to point at.
-SHORT = 512
 _MOST_PIECES = os.sysconf("SC_IOV_MAX")
 
 
@@ -101,8 +99,8 @@ def open_write(path: str) -> Iterator[IO[bytes]]:
 
 
 def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
-    """Write many pieces. Long ones go to a local file straight from where they are, with no copy in between."""
-    if not isinstance(getattr(stream, "raw", None), io.FileIO) or sum(map(len, pieces[:64])) < 32 * SHORT:
+    """Write many pieces. They go to a local file straight from where they are, with no copy in between."""
+    if not isinstance(getattr(stream, "raw", None), io.FileIO):
         stream.write(b"".join(pieces))
         return
     descriptor = stream.fileno()

@@ -1,14 +1,18 @@
 """The reading tasks' results, put together: raw tables with `source` and `row`, and a report on each file."""
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pipeline.errors import Refused
 from pipeline.sources import raw
 from pipeline.sources.files import InputFile
-from pipeline.sources.pieces import LENGTH, Piece, Report, unpack
+from pipeline.sources.packing import SEPARATOR, Packed
+from pipeline.sources.pieces import LENGTH, Piece, Report
 from pipeline.vocabulary import ORDER, kept_name
 
 
@@ -19,6 +23,18 @@ def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
         f"input.path_fields={pattern} doesn't match {file.source}. "
         "Mend the pattern, or leave that file out of input.path."
     )
+
+
+def _unpacked(parts: list[Packed], name: str) -> pl.Series:
+    packed: list[Any] = [part.columns.get(name) for part in parts]
+    if (kinds := set(map(type, packed))) == {str}:
+        return pl.Series(packed).str.split(SEPARATOR).explode()
+    if kinds == {array}:
+        return pl.Series(np.concatenate(packed))
+    typed = [raw.series(part.values(name)) for part in parts]
+    if len(types := {each.dtype for each in typed} - {pl.Null()} or {pl.Null()}) == 1:
+        return pl.concat([each.cast(*types) for each in typed])
+    return raw.series([value for part in parts for value in part.values(name)])
 
 
 class Assembly:
@@ -44,7 +60,8 @@ class Assembly:
             return None
         numbers, counts, lines_before = zip(*filled, strict=True)
         if not isinstance(table := piece.columns, pl.DataFrame):
-            table = pl.DataFrame({name: raw.series(unpack(column)) for name, column in table.items()})
+            names = dict.fromkeys(name for part in table for name in part.columns)
+            table = pl.DataFrame({name: _unpacked(table, name) for name in names})
         span = pl.lit(pl.Series(counts).cum_sum()).search_sorted(pl.int_range(pl.len()), side="right")
 
         def per_span(values: pl.Series) -> pl.Expr:

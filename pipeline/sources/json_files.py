@@ -1,7 +1,6 @@
 """One task's share of the JSON input, as raw columns. Runs in worker processes, so it leaves Polars out."""
 
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, chain, islice, repeat
@@ -12,28 +11,28 @@ from pipeline import storage
 from pipeline.errors import Refused
 from pipeline.sources import importers
 from pipeline.sources.files import BLOCK, InputFile, suffixes
+from pipeline.sources.json_documents import as_lines, values
 from pipeline.sources.json_lines import Record, scan_lines
 from pipeline.sources.json_text import (
     CHUNK,
     Layout,
     Unreadable,
-    as_record,
-    documents,
     encode,
     layout_of,
     line_chunks,
-    values,
 )
 from pipeline.sources.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
-from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task, pack
+from pipeline.sources.packing import Packed
+from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, Piece, Report, Task
 from pipeline.sources.request import Request, extract
 from pipeline.sources.spans import Hashing, Span
 from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
 
-_LINE_BREAK = re.compile(r"[\r\n]\s*")
 _SIGNS_OF_A_RECORD = {"trajectory_id", "termination_reason", "reward", "task_id", "group_id"}
 # More than one record, so that a malformed first one doesn't hide the format.
 _RECOGNISED_BY = 3
+# Records whose values, as Python objects, stay in the processor's cache.
+_PACKED_TOGETHER = 4096
 
 # A record's number, its fields, its text as one line, and the ending that its importer gives it.
 Parsed = tuple[int, Record, bytes, str | None]
@@ -44,11 +43,12 @@ class Collector:
 
     def __init__(self, request: Request, spool: str | None, files: ExitStack) -> None:
         self.request, self.spool_path, self._files = request, spool, files
-        self.columns: dict[str, list[Any]] = {}
-        self.height = self._spooled = 0
+        self.height = self._spooled = self._loose_height = 0
+        self._loose: dict[str, list[Any]] = {}
+        self._packed: list[Packed] = []
         self._spool: IO[bytes] | None = None
 
-    def spool(self, text: bytes | bytearray) -> int:
+    def spool(self, text: bytes) -> int:
         if self.spool_path is not None:
             self._spool = self._spool or self._files.enter_context(storage.open_write(self.spool_path))
             self._spool.write(text)
@@ -63,24 +63,34 @@ class Collector:
         if not (keys.isdisjoint(ADDED_COLUMNS) and all(records)):
             given[REWRITE] = [not (record and record.keys().isdisjoint(ADDED_COLUMNS)) for record in records]
         for name, column in (extract(records, self.request, keys) | given).items():
-            self.padded(name).extend(column)
-        self.height += len(records)
+            self._padded(name).extend(column)
+        self.height, self._loose_height = self.height + len(records), self._loose_height + len(records)
+        if self._loose_height >= _PACKED_TOGETHER:
+            self.packed()
 
-    def padded(self, name: str) -> list[Any]:
-        column = self.columns.setdefault(name, [])
-        column.extend(repeat(None, self.height - len(column)))
+    def _padded(self, name: str) -> list[Any]:
+        column = self._loose.setdefault(name, [])
+        column.extend(repeat(None, self._loose_height - len(column)))
         return column
 
-    def add_lines(self, span: Span, stream: io.BufferedIOBase) -> int:
-        """Returns the number of lines, blank ones too."""
-        file, count = span.file, 0
-        for offset, chunk in line_chunks(file, stream, span.start, None if file.compressed else span.end):
+    def packed(self) -> list[Packed]:
+        if self._loose_height:
+            self._packed.append(Packed({name: self._padded(name) for name in self._loose}, self._loose_height))
+        self._loose, self._loose_height = {}, 0
+        return self._packed
+
+    def add_lines(self, chunks: Iterable[tuple[int, bytes]]) -> int:
+        """From runs of lines, each with its offset in their blob. Returns the number of lines, blank ones too."""
+        count = 0
+        for offset, chunk in chunks:
             lines = scan_lines(chunk, self.request)
-            base = self.spool(chunk) if file.compressed else offset
-            rows, offsets = map((count + 1).__add__, lines.numbers), map(base.__add__, lines.starts)
+            rows, offsets = map((count + 1).__add__, lines.numbers), map(offset.__add__, lines.starts)
             self.add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
             count += lines.total
         return count
+
+    def spool_lines(self, chunks: Iterable[bytes]) -> None:
+        self.add_lines((self.spool(chunk), chunk) for chunk in chunks)
 
     def add_parsed(self, parsed: Iterable[Parsed]) -> None:
         for chunk in _chunks(parsed):
@@ -181,7 +191,7 @@ def _imported(importer: ModuleType, context: importers.Context, *, payload: bool
 def _read(span: Span, stream: io.BufferedIOBase, collector: Collector, report: Report) -> None:
     file, request = span.file, collector.request
     if span.start or span.end < file.size:
-        report.lines = collector.add_lines(span, stream)
+        report.lines = collector.add_lines(line_chunks(file, stream, span.start, span.end))
         return
     layout, importer, found, passed_over = _recognise(file, stream, request)
     if passed_over:
@@ -191,17 +201,14 @@ def _read(span: Span, stream: io.BufferedIOBase, collector: Collector, report: R
         context = importers.Context(file, found, request)
         collector.add_parsed(_imported(importer, context, payload=collector.spool_path is not None))
         report.notes, report.passed_over, report.beside = context.notes, context.passed_over, context.beside.hashes
-    elif layout == "lines":
-        report.blob = collector.spool_path if file.compressed else file.path
-        collector.add_lines(span, stream)
-    else:
+    elif layout != "lines":
         report.format, report.blob = "json", collector.spool_path
-        collector.add_parsed(
-            (row, as_record(value), _LINE_BREAK.sub("", text).encode() + b"\n", None)
-            if "\n" in text or "\r" in text
-            else (row, as_record(value), text.encode() + b"\n", None)
-            for row, (value, text) in enumerate(documents(file, stream, layout), 1)
-        )
+        collector.spool_lines(as_lines(file, stream, layout))
+    elif file.compressed:
+        report.blob = collector.spool_path
+        collector.spool_lines(chunk for _, chunk in line_chunks(file, stream, 0, None))
+    else:
+        collector.add_lines(line_chunks(file, stream, 0, file.size))
 
 
 def scan_json(task: Task) -> Piece:
@@ -214,4 +221,4 @@ def scan_json(task: Task) -> Piece:
                 _read(span, stream, collector, report)
                 report.records, report.block_hashes = collector.height - before, raw.block_hashes()
             reports.append(report)
-    return Piece(reports, {name: pack(collector.padded(name)) for name in collector.columns})
+    return Piece(reports, collector.packed())

@@ -1,10 +1,10 @@
 """The fast path: the deciding fields of JSON lines, and where each line lies. The payload is checked, not parsed."""
 
+import io
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import compress
-from operator import sub
+from itertools import accumulate, compress
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -42,51 +42,51 @@ def _shape(paths: Iterable[str]) -> Any:
 
 
 @cache
-def _decoder(paths: tuple[str, ...]) -> Callable[[memoryview], Any]:
+def _decoder(paths: tuple[str, ...]) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(_shape((*paths, *ADDED_COLUMNS))).decode
 
 
-def _is_utf8(chunk: bytes | bytearray) -> bool:
+def _is_utf8(chunk: bytes) -> bool:
     try:
         return chunk.isascii() or bool(chunk.decode())
     except UnicodeDecodeError:
         return False
 
 
-def scan_lines(chunk: bytes | bytearray, request: Request) -> Lines:
-    edges, at, find = [0], 0, chunk.find
-    while at := find(b"\n", at) + 1:
-        edges.append(at)
-    if edges[-1] < len(chunk):
-        edges.append(len(chunk))
-    starts, ends = edges[:-1], edges[1:]
-    lines = map(memoryview(chunk).__getitem__, map(slice, starts, ends))
+def scan_lines(chunk: bytes, request: Request) -> Lines:
+    lines = io.BytesIO(chunk).readlines()
+    lengths = list(map(len, lines))
+    starts = list(accumulate(lengths[:-1], initial=0))
     decode = _decoder(tuple(path for paths in request.paths.values() for path in paths))
-
     records: list[Any] = []
+    blanks = set()
 
-    def read_slowly(number: int) -> Record | None:
+    def read_slowly(number: int) -> Record:
         # Files that were joined with `cat` keep their byte-order marks.
-        starts[number] += len(BOM_UTF8) * chunk.startswith(BOM_UTF8, starts[number])
-        line = bytes(chunk[starts[number] : ends[number]])
-        return read_record(line) if line.strip() else None
+        line = lines[number].removeprefix(BOM_UTF8)
+        starts[number], lengths[number] = starts[number] + lengths[number] - len(line), len(line)
+        if not line.strip():
+            blanks.add(number)
+            return {}
+        return read_record(line)
 
-    while len(records) < len(starts):
+    undecoded = iter(lines)
+    while len(records) < len(lines):
         try:
-            records.extend(map(decode, lines))
+            records.extend(map(decode, undecoded))
         except (ValueError, RecursionError):
-            # `extend` keeps what it had, and `lines` goes on after the line that failed.
+            # `extend` keeps what it had, and `undecoded` goes on after the line that failed.
             records.append(read_slowly(len(records)))
     if not _is_utf8(chunk):
-        for number, end in enumerate(ends):
-            if not _is_utf8(chunk[starts[number] : end]):
+        for number, line in enumerate(lines):
+            if not _is_utf8(line):
                 records[number] = read_slowly(number)
     if may_be_too_deep(chunk):
-        for number, end in enumerate(ends):
-            if is_too_deep(chunk[starts[number] : end]):
+        for number, line in enumerate(lines):
+            if is_too_deep(line):
                 records[number] = Unreadable(TOO_DEEP)
-    found = Lines(records, range(len(records)), starts, list(map(sub, ends, starts)), len(records))
-    if None not in records:
+    found = Lines(records, range(len(lines)), starts, lengths, len(lines))
+    if not blanks:
         return found
-    filled = [record is not None for record in records]
+    filled = [number not in blanks for number in found.numbers]
     return Lines(*(list(compress(column, filled)) for column in found[:4]), found.total)  # type: ignore[call-arg,arg-type]

@@ -3,8 +3,8 @@
 import io
 import json
 import re
-from codecs import BOM_UTF8, getincrementaldecoder
-from collections.abc import Collection, Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -16,9 +16,6 @@ from pipeline.sources.nesting import TOO_DEEP
 
 Layout = Literal["lines", "array", "objects"]
 CHUNK = 1 << 18
-# For a file that is one object, which often holds a whole job's records.
-_MAX_DOCUMENT_BYTES = 4 * MAX_RECORD_BYTES
-_SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class Unreadable(NamedTuple):
@@ -80,122 +77,19 @@ def layout_of(file: InputFile, head: bytes) -> Layout:
     return "objects" if first.startswith(b"{") and goes_on else "lines"
 
 
-def line_chunks(
-    file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None
-) -> Iterator[tuple[int, bytearray]]:
-    """Runs of whole lines, with their offsets: every line that starts in `start:end`. Each overwrites the last."""
+def line_chunks(file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines, with their offsets: every line that starts in `start:end`."""
     stream.seek(max(start - 1, 0))
     position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1)) if start else 0
-    chunk, size = bytearray(), CHUNK // 16 if end is None else 4 * CHUNK
-    while end is None or position < end:
-        # Small at first, for those who only look at a file's head.
-        wanted, size = size if end is None else min(size, end - position), min(4 * size, 4 * CHUNK)
-        chunk += bytes(max(wanted - len(chunk), 0))
-        del chunk[stream.readinto(memoryview(chunk)[:wanted]) :]
-        if not chunk:
-            return
+    # Small at first, for those who only look at a file's head.
+    size = CHUNK // 16 if end is None else CHUNK
+    while (end is None or position < end) and (
+        chunk := stream.read(size if end is None else min(size, end - position))
+    ):
         if not chunk.endswith(b"\n"):
             begins = chunk.rfind(b"\n") + 1
             chunk += stream.readline(MAX_RECORD_BYTES + 1)
             if len(chunk) - begins > MAX_RECORD_BYTES:
                 raise file.too_large(f"at byte {position + begins:,}")
         yield position, chunk
-        position += len(chunk)
-
-
-def documents(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -> Iterator[tuple[Any, str]]:
-    """Each value of an array, or each object in turn, with its text. Holds about one value at a time."""
-    stream.seek(0)
-    to_text, decode = getincrementaldecoder("utf-8-sig")().decode, json.JSONDecoder().raw_decode
-    text, at, count = "", 0, 0
-
-    def refill() -> bool:
-        nonlocal text, at
-        if (room := (MAX_RECORD_BYTES if layout == "array" else _MAX_DOCUMENT_BYTES) - (len(text) - at)) < 0:
-            raise file.too_large(f"after record {count:,}")
-        # An object is often a whole result file, and each failed try at one costs a parse.
-        more = stream.read(max(4 * CHUNK, min(3 * (len(text) - at), room), 0 if layout == "array" else 64 * CHUNK))
-        text, at = text[at:] + to_text(more, final=not more), 0
-        return bool(more)
-
-    def next_mark() -> str:
-        nonlocal at
-        while (at := _SPACE.match(text, at).end()) == len(text) and refill():  # type: ignore[union-attr]
-            pass
-        return text[at : at + 1]
-
-    def next_value() -> tuple[Any, str]:
-        nonlocal at, count
-        while True:
-            try:
-                value, stop = decode(text, at)
-                found = text[at:stop]
-                # A number may go on in text that is not yet read.
-                if stop < len(text) - 32 or isinstance(value, dict) or not refill():
-                    at, count = at + len(found), count + 1
-                    return value, found
-            except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(text) - 32
-                if not (cut and refill()):
-                    raise ValueError("it is cut off" if cut else error.msg.removesuffix(" at")) from None
-
-    try:
-        while mark := next_mark():
-            if mark != "[":
-                yield next_value()
-                continue
-            at += 1
-            while (mark := next_mark()) != "]":
-                yield next_value()
-                if (mark := next_mark()) not in (",", "]"):
-                    raise ValueError("a comma is missing" if mark else "it is cut off")
-                at += mark == ","
-            at += 1
-    except Refused:
-        raise
-    except (ValueError, RecursionError) as error:
-        cause = {UnicodeDecodeError: "it is not UTF-8 text", RecursionError: "it is nested too deeply"}
-        raise Refused(
-            f"{file.source} can't be read after record {count:,}: {cause.get(type(error), error)}. "
-            "Copy it again, mend it, or move it out of the input."
-        ) from None
-
-
-def _only_object(file: InputFile, stream: io.BufferedIOBase, long_lists: Collection[str]) -> dict[str, Any] | None:
-    """The object that is all of a file, or None if the file is anything else."""
-    stream.seek(0)
-    text = bytearray()
-    while more := stream.read(4 * CHUNK):
-        if b"\n{" in more:
-            return None
-        text += more if text else more.removeprefix(BOM_UTF8)
-        if len(text) > _MAX_DOCUMENT_BYTES:
-            raise file.too_large("at its start")
-    if len(text) > CHUNK:
-        with suppress(ValueError, RecursionError):
-            return {
-                name: msgspec.json.decode(raw, type=list[msgspec.Raw] if name in long_lists else Any)
-                for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items()
-            }
-    found = read_record(memoryview(text))
-    return found if isinstance(found, dict) else None
-
-
-def values(
-    file: InputFile, stream: io.BufferedIOBase, layout: Layout, long_lists: Collection[str] = ()
-) -> Iterator[tuple[int, dict[str, Any] | Unreadable]]:
-    """Every top-level object, with its line or record number.
-
-    In a large file that is one object, the items of `long_lists` may be left as `msgspec.Raw`, to be parsed in turn.
-    """
-    may_be_one = layout == "objects" or (layout == "lines" and suffixes(file.path)[0] == "json")
-    if may_be_one and (only := _only_object(file, stream, long_lists)) is not None:
-        yield 1, only
-        return
-    if layout != "lines":
-        yield from enumerate((as_record(value) for value, _ in documents(file, stream, layout)), 1)
-        return
-    lines = (line for _, chunk in line_chunks(file, stream, 0, None) for line in io.BytesIO(chunk))
-    for row, line in enumerate(lines, 1):
-        if (line := line.removeprefix(BOM_UTF8)) and not line.isspace():
-            yield row, read_record(line)
+        position, size = position + len(chunk), min(4 * size, CHUNK)

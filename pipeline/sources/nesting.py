@@ -11,12 +11,12 @@ _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _OTHERS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-def may_be_too_deep(text: bytes | bytearray) -> bool:
+def may_be_too_deep(text: bytes) -> bool:
     """Whether a long run of brackets closes somewhere. Looks at one byte in 64, so it is nearly free."""
     return b"]" * (MAX_DEPTH // _STRIDE) in text[::_STRIDE].translate(_CLOSERS_ALIKE)
 
 
-def is_too_deep(record: bytes | bytearray) -> bool:
+def is_too_deep(record: bytes) -> bool:
     if not may_be_too_deep(record):
         return False
     brackets = _STRINGS.sub(b"", record).translate(None, _OTHERS)

@@ -1,10 +1,9 @@
 """What a reading task is given, and what it gives back."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-
+from pipeline.sources.packing import Packed
 from pipeline.sources.request import Request
 from pipeline.sources.spans import Span
 
@@ -47,16 +46,4 @@ class Report:
 
 class Piece(NamedTuple):
     reports: list[Report]
-    columns: "dict[str, bytes | list[Any]] | pl.DataFrame"
-
-
-def pack(values: list[Any]) -> bytes | list[Any]:
-    """A column for the trip between processes, on which pickling would take as long as the reading did."""
-    try:
-        return msgspec.msgpack.encode(values)
-    except (OverflowError, UnicodeEncodeError, RecursionError):
-        return values
-
-
-def unpack(column: bytes | list[Any]) -> list[Any]:
-    return msgspec.msgpack.decode(column) if isinstance(column, bytes) else column
+    columns: "list[Packed] | pl.DataFrame"

@@ -3,11 +3,11 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pipeline import Policy, Refused
-from pipeline.sources import json_lines, json_text, scan, spans
+from pipeline import Policy, Refused, admit
+from pipeline.sources import json_documents, json_files, json_lines, json_text, scan, spans
 from pipeline.sources.files import InputFile, zstd
 from pipeline.sources.request import request_for
 from tests.support import admitted, decisions, manifest, record, refusal, write_jsonl
@@ -166,23 +166,46 @@ def test_damaged_lines_are_judged_as_the_standard_library_does(edits):
     assert [(n, isinstance(each, dict)) for n, each in zip(found.numbers, found.records, strict=True)] == expected
 
 
-@settings(max_examples=300)
-@given(DAMAGE, st.integers(1, 40))
-def test_a_damaged_array_is_read_as_the_standard_library_does_or_refused(tmp_path_factory, edits, chunk):
+ITEMS = [
+    record(),
+    record(text='}, {"task_id": ]'),
+    record(calls=[record(), record()]),
+    {"other": "first key"},
+    123456,
+    "é",
+    *RECORDS,
+]
+
+
+@settings(max_examples=600)
+@given(st.lists(st.sampled_from(ITEMS), max_size=8), st.sampled_from([None, 1]), DAMAGE, st.integers(1, 200))
+def test_an_array_is_read_as_the_standard_library_does_or_refused(tmp_path_factory, items, indent, edits, chunk):
     path = tmp_path_factory.getbasetemp() / "array.json"
-    path.write_bytes(text := b"[" + damaged(json.dumps([*RECORDS, 123456, "é"], indent=1).encode()[1:], edits))
+    path.write_bytes(text := b"[" + damaged(json.dumps([record(), *items], indent=indent).encode()[1:], edits))
     file = InputFile(str(path), "array.json", len(text), "", "json")
     try:
         expected = json.dumps(json.loads(text.decode()))
-    except ValueError:
+    except ValueError as error:
+        assume("Extra data" not in str(error))  # Admit reads on, as in files that were joined.
         expected = None
     with pytest.MonkeyPatch.context() as patch, file.open() as stream:
-        patch.setattr(json_text, "CHUNK", chunk)
+        patch.setattr(json_documents, "CHUNK", chunk)
         try:
-            found = json.dumps([value for value, _ in json_text.documents(file, stream, "array")])
-        except Refused:
+            lines = b"".join(json_documents.as_lines(file, stream, "array")).splitlines()
+            found = json.dumps([json.loads(line.decode()) for line in lines])
+        except (Refused, UnicodeDecodeError):
             found = None
     assert found == expected
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_alike_records_is_split_without_parsing(cli, monkeypatch, indent):
+    records = [record(n % 2, calls=[record()] * 3, text="x" * n) for n in range(200)]
+    Path("in.json").write_text(json.dumps(records, indent=indent))
+    monkeypatch.setattr(json_documents, "CHUNK", 1000)
+    monkeypatch.setattr(json_documents, "documents", None)
+    with (file := InputFile("in.json", "in.json", 0, "", "json")).open() as stream:
+        assert list(map(json.loads, b"".join(json_documents.as_lines(file, stream, "array")).splitlines())) == records
 
 
 @pytest.mark.parametrize("name", ["in.jsonl", "in.jsonl.gz"])
@@ -202,3 +225,23 @@ def test_the_limit_on_nesting(cli, layout):
     cli("run", "input.path=in.json", "output.dir=out")
     assert decisions("out")["decision"].to_list() == ["admitted", "admitted", "invalid"]
     assert cli("sql", "out", "select count(x) n from admitted", "--format=csv").out.split() == ["n", "2"]
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [["a", "b", "c", "d"], ["a\0b", "", "é", "\ud83d"], [1, 2, 0.5, 2**60], [1, 2, True, None], [None, None, 7, 2**70]],
+)
+def test_a_field_s_values_do_not_depend_on_where_its_column_is_cut(run_of, monkeypatch, kept):
+    records = [record(x=value, pad="x" * 20) for value in kept]
+    whole = decisions(run_of(records, "input.keep=[x]", name="a")).select("x")
+    monkeypatch.setattr(json_files, "_PACKED_TOGETHER", 1)
+    monkeypatch.setattr(json_text, "CHUNK", 100)
+    assert decisions(run_of(records, "input.keep=[x]", name="b")).select("x").equals(whole)
+    assert whole.equals(admit(records, Policy(input={"keep": ["x"]})).select("x"))
+
+
+def test_short_and_long_records_are_written_alike(run_of):
+    records = [record(n / 3, task=n % 2, text='"a,b"\n' * n) for n in range(7)]
+    short = admitted(run_of(records, name="a"))
+    long = admitted(run_of([each | {"pad": "x" * 2000} for each in records], name="b"))
+    assert [each | {"pad": "x" * 2000} for each in short] == long

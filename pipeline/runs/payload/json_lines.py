@@ -1,10 +1,10 @@
 """Copying JSON records byte for byte, with the added fields spliced in before the closing brace."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,6 +20,8 @@ from pipeline.vocabulary import ADDED_COLUMNS, make_room
 _HELD = 24 << 20
 # Besides its text, a record in hand costs a few Python objects.
 _PER_RECORD = 400
+# Records of fewer bytes are cheaper to copy than to point at.
+_SHORT = 1024
 _buffers = threading.local()
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -54,8 +56,27 @@ def _reads(plan: pl.DataFrame, gap: int) -> tuple[pl.DataFrame, pl.Series]:
     return reads, ordered["at"].gather(ordered["position"].arg_sort())
 
 
-def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> list[bytes | memoryview]:
-    """Each record's text, up to but without its closing brace."""
+class Fetched(NamedTuple):
+    """Some records in a buffer, each from its start up to but without its closing brace."""
+
+    plan: pl.DataFrame
+    text: memoryview
+    starts: pl.Series
+    braces: pl.Series
+
+    @property
+    def to_rewrite(self) -> list[int]:
+        return self.plan[REWRITE].arg_true().to_list() if REWRITE in self.plan else []
+
+    def records(self) -> list[bytes | memoryview]:
+        places = map(slice, self.starts.to_list(), self.braces.to_list())
+        records: list[bytes | memoryview] = list(map(self.text.__getitem__, places))
+        for position in self.to_rewrite:
+            records[position] = _with_room(records[position])
+        return records
+
+
+def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> Fetched:
     # A read that is saved is worth more over a network. Gaps never take more than a few times the records' own room.
     remote = any(map(storage.is_remote, blobs.values()))
     reads, starts = _reads(plan, min(1 << 20 if remote else 1 << 14, 3 * _HELD // plan.height))
@@ -73,12 +94,10 @@ def _fetch(plan: pl.DataFrame, blobs: dict[int, str]) -> list[bytes | memoryview
     held = np.frombuffer(buffer, np.uint8)
     for odd in np.flatnonzero((held[braces] != ord("}")) | (held[braces + 1] != ord("\n"))).tolist():
         braces[odd] = buffer.rindex(b"}", 0, braces[odd] + 2)
-    # A short record is copied faster than a view of it is made.
-    text = bytes(view[:size]) if size < storage.SHORT * plan.height else view
-    return [text[start:brace] for start, brace in zip(starts.to_list(), braces.tolist(), strict=True)]
+    return Fetched(plan, view[:size], starts, pl.Series(braces))
 
 
-def _with_room(opened: memoryview) -> bytes:
+def _with_room(opened: bytes | memoryview) -> bytes:
     """A record with `input_` before each field that an added one would shadow. Values keep their text if they can."""
     text = bytes(opened) + b"}"
     try:
@@ -88,28 +107,35 @@ def _with_room(opened: memoryview) -> bytes:
     return dump(dict(zip(make_room(list(record)), record.values(), strict=True)))[:-1]
 
 
-def _endings(plan: pl.DataFrame) -> list[bytes]:
-    """The added fields, as the end of each record's line."""
-    return plan.select(ADDED_COLUMNS).write_ndjson().encode().replace(b"{", b",").splitlines(keepends=True)
+def chunks(shard: Shard) -> Iterator[Fetched]:
+    """A shard's records, a few at a time. Each chunk's text is valid until the next."""
+    return (_fetch(plan, shard.blobs) for plan in cut_shards(shard.plan, _HELD))
 
 
-def chunks(shard: Shard) -> Iterator[tuple[pl.DataFrame, Sequence[bytes | memoryview]]]:
-    """A shard's records, a few at a time, each without its closing brace. Valid until the next chunk."""
-    for plan in cut_shards(shard.plan, _HELD):
-        records = _fetch(plan, shard.blobs)
-        for position in plan[REWRITE].arg_true() if REWRITE in plan else ():
-            records[position] = _with_room(memoryview(records[position]))
-        yield plan, records
+def _write_short(file: IO[bytes], chunk: Fetched) -> None:
+    """With no Python object for each record: a line is two unquoted cells, and the comma between them."""
+    text = pl.lit(pl.Series([bytes(chunk.text)]))  # Unlike a plain literal, a series is not copied while planning.
+    pl.select(
+        record=text.bin.slice(chunk.starts, chunk.braces - chunk.starts).cast(pl.String),
+        added=pl.lit(chunk.plan.select(ADDED_COLUMNS).to_struct()).struct.json_encode().str.strip_prefix("{"),
+    ).write_csv(file, include_header=False, quote_style="never")
+
+
+def _write_long(file: IO[bytes], chunk: Fetched) -> None:
+    """Straight from the buffer."""
+    records = chunk.records()
+    added = chunk.plan.select(ADDED_COLUMNS).write_ndjson().encode().replace(b"{", b",").splitlines(keepends=True)
+    for position in chunk.to_rewrite:
+        if records[position] == b"{":
+            added[position] = added[position][1:]
+    pieces = [*records, *added]
+    pieces[::2], pieces[1::2] = records, added
+    storage.write_all(file, pieces)
 
 
 def write_json_lines(shard: Shard) -> list[Written]:
     with storage.open_write(shard.path) as file:
-        for plan, records in chunks(shard):
-            endings = _endings(plan)
-            for position in plan[REWRITE].arg_true() if REWRITE in plan else ():
-                if records[position] == b"{":
-                    endings[position] = endings[position][1:]
-            pieces = [*records, *endings]
-            pieces[::2], pieces[1::2] = records, endings
-            storage.write_all(file, pieces)
+        for chunk in chunks(shard):
+            is_short = chunk.plan.select(pl.col(LENGTH).mean() < _SHORT).item()
+            (_write_short if is_short and not chunk.to_rewrite else _write_long)(file, chunk)
     return [written(shard.path, shard.plan)]

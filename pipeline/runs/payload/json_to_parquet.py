@@ -6,21 +6,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline import storage
-from pipeline.runs.payload.json_lines import Shard, chunks
+from pipeline.runs.payload.json_lines import Fetched, Shard, chunks
 from pipeline.runs.payload.shards import Written, written
 from pipeline.sources.json_text import parse
 from pipeline.sources.shapes import Shapes, by_field
 from pipeline.vocabulary import ADDED_COLUMNS
 
 
-def _parsed(opened: Any) -> list[dict[str, Any]]:
-    return [parse(bytes(text) + b"}") for text in opened]
+def _parsed(chunk: Fetched) -> list[dict[str, Any]]:
+    return [parse(bytes(text) + b"}") for text in chunk.records()]
 
 
 def survey(shard: Shard) -> Shapes:
     shapes = Shapes(exact=True)
-    for _, opened in chunks(shard):
-        shapes.observe(_parsed(opened))
+    for chunk in chunks(shard):
+        shapes.observe(_parsed(chunk))
     return shapes
 
 
@@ -31,7 +31,7 @@ def write_parquet(task: tuple[Shard, Shapes]) -> list[Written]:
         storage.open_write(shard.path) as file,
         pq.ParquetWriter(file, schema, compression="zstd", compression_level=1, write_statistics=False) as writer,
     ):
-        for plan, opened in chunks(shard):
-            added = plan.select(ADDED_COLUMNS).to_arrow().columns
-            writer.write_table(pa.table([*shapes.table(by_field(_parsed(opened))).columns, *added], schema=schema))
+        for chunk in chunks(shard):
+            added = chunk.plan.select(ADDED_COLUMNS).to_arrow().columns
+            writer.write_table(pa.table([*shapes.table(by_field(_parsed(chunk))).columns, *added], schema=schema))
     return [written(shard.path, shard.plan)]
