@@ -26,7 +26,7 @@ class ColumnTypes:
         self.unnamed = {f"column_{index}" for index, name in enumerate(header.names, 1) if not name}
         self.field_of = {path: name for name in SCALAR_FIELDS for path in request.paths.get(name, ())}
         self.field_of |= dict.fromkeys(request.ids, "group_id")
-        self.forms: dict[str, set[str]] = {}
+        self._possible: dict[str, set[str]] = {}
         self.filled: set[str] = set()
 
     def _number(self, name: str) -> pl.Expr:
@@ -53,36 +53,46 @@ class ColumnTypes:
                 "separator. Save the file without thousands separators, and not with exactly three decimals."
             )
 
-    def observe(self, text: pl.DataFrame) -> None:
+    def observe(self, text: pl.DataFrame) -> pl.DataFrame:
+        """Rule out the forms that these values don't have, and pass them on."""
         for column in text:
             name = column.name
             is_word = name in self.field_of and not self._is_numeric_field(name)
-            forms = self.forms.setdefault(name, {"whole"} if is_word else set(_FORMS) - {"whole"})
+            forms = self._possible.setdefault(name, {"whole"} if is_word else set(_FORMS) - {"whole"})
+            if self.field_of.get(name) == "reward":
+                forms.discard("integer")
             if column.null_count() < len(column):
                 self.filled.add(name)
             if self._is_numeric_field(name):
                 self._refuse_ambiguous(column)
-            if "whole" in forms and not column.head(9).str.contains(_FORMS["whole"]).all():
-                forms.clear()  # Most ids show at once that they are no numbers.
-            if forms:
-                number = text.select(self._number(name).unique()).to_series()
+            # Most ids and texts show at once that they are no numbers.
+            for part in (text.head(9), text):
+                if not forms:
+                    break
+                number = part.select(self._number(name).unique()).to_series()
                 forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
                 if "decimal" in forms and name not in self.field_of and number.str.contains(_TOO_PRECISE).any():
                     forms.remove("decimal")
+        return text
 
-    def _typed(self, name: str) -> pl.Expr:
-        forms, number = self.forms[name], self._number(name)
-        if name not in self.filled:
-            return pl.lit(None)
-        if "whole" in forms:
-            return pl.col(name).str.strip_suffix(".0")
-        if "integer" in forms and self.field_of.get(name) != "reward":
-            return number.cast(pl.Int64)
-        if "decimal" in forms:
-            return number.cast(pl.Float64)
-        if "boolean" in forms:
-            return number.str.to_lowercase() == "true"
-        return number if self._is_numeric_field(name) else pl.col(name)
+    def forms(self) -> dict[str, str]:
+        """Each column's form, by the values so far."""
+        found = {}
+        for name, possible in self._possible.items():
+            found[name] = next(filter(possible.__contains__, _FORMS), "text") if name in self.filled else "null"
+        return found
+
+    def _typed(self, name: str, form: str) -> pl.Expr:
+        number = self._number(name)
+        return {
+            "null": pl.lit(None),
+            "whole": pl.col(name).str.strip_suffix(".0"),
+            "integer": number.cast(pl.Int64),
+            "decimal": number.cast(pl.Float64),
+            "boolean": number.str.to_lowercase() == "true",
+            "text": number if self._is_numeric_field(name) else pl.col(name),
+        }[form]
 
     def apply(self, text: pl.DataFrame) -> pl.DataFrame:
-        return text.with_columns(**{name: self._typed(name) for name in text.columns}).drop(self.unnamed - self.filled)
+        typed = {name: self._typed(name, form) for name, form in self.forms().items()}
+        return text.with_columns(**typed).drop(self.unnamed - self.filled)

@@ -38,7 +38,9 @@ def _scan_together(task: Task) -> Piece | None:
     if task.payload:
         rows_a_group = max(table.height * _ROW_GROUP_BYTES // int(table.estimated_size() + 1), 1)
         with storage.open_write(task.spool) as spool:
-            table.drop("@path").write_parquet(spool, compression="lz4", statistics=False, row_group_size=rows_a_group)
+            table.drop("@path").write_parquet(
+                spool, compression="uncompressed", statistics=False, row_group_size=rows_a_group
+            )
     reports, first_row = [], 0
     for span in task.spans:
         count = counts.get(span.file.path, 0)

@@ -7,7 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pipeline.sources import csv_files
+from pipeline import Policy, Refused
+from pipeline.sources import csv_rows
+from pipeline.sources.files import InputFile
+from pipeline.sources.request import request_for
 from tests.support import admitted, decisions, refusal
 
 CLEAN = "task_id,termination_reason,reward,output_tokens,note\n"
@@ -17,6 +20,8 @@ SEMICOLONS += '007;ENV_DONE;0,5;12;"a;b\nc"\n007;ENV_DONE;1;;é\n7;TIMEOUT;;3;\n
 SAVED = {
     "bom.csv": "\ufeff" + CLEAN,
     "crlf.csv": CLEAN.replace("\n0", "\r\n0").replace("\n7", "\r\n7"),
+    "cr.csv": CLEAN.replace("\n0", "\r0").replace("\n7", "\r7"),
+    "all-quoted.csv": CLEAN.replace("007,ENV_DONE,1,,é", '"007","ENV_DONE","1","","é"'),
     "empty-rows.csv": CLEAN.replace("\n007", "\n\n,,,,\n007") + ",,,,\n \n",
     "title.csv": "Rollouts, by reward\nexported today\n\n" + CLEAN,
     "header.csv": CLEAN.replace("task_id,termination_reason,reward", "Task ID, Termination Reason ,REWARD"),
@@ -75,7 +80,7 @@ def test_an_ambiguous_file_is_refused(cli, content, cause):
 
 @pytest.mark.parametrize("chunk", [1, 30, 10_000])
 def test_regular_and_irregular_stretches_read_alike(cli, monkeypatch, chunk):
-    monkeypatch.setattr(csv_files, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", chunk)
     odd = ['ENV_DONE,1,"a\nb"', "", ",,", "ENV_DONE,1,x,y", "ENV_DONE,1", "ENV_DONE,1, #c "]
     Path("in.csv").write_text(
         "\n".join(["termination_reason,reward,note", *["ENV_DONE,1,"] * 60, *odd, *["ENV_DONE,1,z"] * 9])
@@ -95,10 +100,14 @@ def test_ids_and_long_decimals_keep_their_meaning(cli):
     assert admitted("out")[0]["answer"] == pi
 
 
-def test_a_named_encoding(cli):
-    Path("in.csv").write_bytes(CLEAN.encode("utf-16"))
-    cli("run", "input.path=in.csv", "output.dir=out", "input.encoding=utf-16")
-    assert admitted("out")[1]["note"] == "é"
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig", "UTF8"])
+def test_a_named_encoding(cli, encoding):
+    run = ("run", "input.path=in.csv", f"input.encoding={encoding}")
+    Path("in.csv").write_bytes(content := (CLEAN + "7,TIMEOUT,,3,é\n" * 9000).encode(encoding))
+    cli(*run, "output.dir=out")
+    assert (admitted("out")[1]["note"], decisions("out").height) == ("é", 9003)
+    Path("in.csv").write_bytes(content + b"7,TIMEOUT,,3,\x81\n")
+    assert f"not {encoding} text" in refusal(cli(*run))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
@@ -111,3 +120,41 @@ def test_any_text_in_a_cell_survives(cli, notes, delimiter):
     Path("in.csv").write_bytes(text.getvalue().encode())
     assert cli("run", "input.path=in.csv", "output.dir=out", "output.overwrite=true").code == 0
     assert [each["note"] for each in admitted("out")] == notes
+
+
+def test_a_late_value_changes_its_whole_column_s_type(cli, monkeypatch):
+    monkeypatch.setattr(csv_rows, "_CHUNK_BYTES", 100)
+    rows = ["task_id,termination_reason,reward,a,b,c", *["7.0,ENV_DONE,1,1,,2"] * 200, "x,ENV_DONE,1,0.5,true,007"]
+    Path("in.csv").write_text("\n".join(rows))
+    cli("run", "input.path=in.csv", "output.dir=out")
+    found = [[each[name] for name in ("task_id", "a", "b", "c")] for each in admitted("out")]
+    assert found == [["7.0", 1.0, None, "2"]] * 200 + [["x", 0.5, True, "007"]]
+
+
+CELLS = st.sampled_from(["", "a", "é ", '""', '"a,b"', '"a""b"', '"\r\n"', '"a\n\nb\r"', '""""', " ", "#"])
+FAULTS = st.sampled_from(['"', 'a"b', '"a"b', ",", "\r", "\n", "\ufeff", ' "a"'])
+ROWS = st.lists(st.tuples(CELLS, CELLS, st.sampled_from(["\n", "\r\n"])).map(lambda row: f"{row[0]},{row[1]}{row[2]}"))
+
+
+@settings(max_examples=400)
+@given(ROWS, st.lists(st.tuples(st.integers(0, 40), FAULTS), max_size=2), st.integers(1, 60))
+def test_the_fast_reader_agrees_with_the_careful_one(tmp_path_factory, rows, faults, chunk):
+    text = "".join(rows)
+    for at, fault in faults:
+        text = text[:at] + fault + text[at:]
+    (path := tmp_path_factory.getbasetemp() / "in.csv").write_bytes(f"reward,note\n{text}".encode())
+
+    def read():
+        try:
+            with csv_rows.rows_of(InputFile(str(path), "in.csv", 0, "", "csv"), request_for([Policy()])) as found:
+                return [row for frame in found.frames() for row in frame.rows()], found.details
+        except Refused as refused:
+            return str(refused)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_rows, "SEARCHED_LINES", 1)
+        with pytest.MonkeyPatch.context() as slow:
+            slow.setattr(csv_rows, "_regular_records", lambda *_: None)
+            expected = read()
+        patch.setattr(csv_rows, "_CHUNK_BYTES", chunk)
+        assert read() == expected
