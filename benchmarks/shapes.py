@@ -55,9 +55,15 @@ def zstd_open(path, mode):
     return zstd.open(path, mode)
 
 
-def as_array(folder):
+def as_array(folder, indent=None):
     for number, path in enumerate(sorted(workload("agent", 100_000).iterdir())):
-        (folder / f"part-{number}.json").write_bytes(b"[" + path.read_bytes().rstrip().replace(b"\n", b",") + b"]")
+        records = list(map(json.loads, path.read_bytes().splitlines()))
+        (folder / f"part-{number}.json").write_text(json.dumps(records, indent=indent))
+
+
+def with_messages_as_text():
+    table = tables("agent", 100_000)
+    return table.with_columns(table.select("messages").to_struct("messages").struct.json_encode())
 
 
 SHAPES = {
@@ -73,7 +79,14 @@ SHAPES = {
         folder, (x if n % 100 else x[:-99] + b"\n" for n, x in enumerate(agent_lines())), 12_500
     ),
     "text not escaped": lambda folder: slices(folder, tables("agent", 100_000), 12_500, "write_ndjson", "jsonl"),
+    "one huge gzip file": lambda folder: deal(
+        folder, agent_lines(), 10**9, partial(gzip.open, compresslevel=1), "jsonl.gz"
+    ),
     "JSON arrays": as_array,
+    "indented JSON arrays": partial(as_array, indent=2),
+    "CSV with messages": lambda folder: slices(folder, with_messages_as_text(), 12_500, "write_csv", "csv"),
+    "tokens as JSON Lines": lambda folder: slices(folder, tables("tokens", 40_000), 5_000, "write_ndjson", "jsonl"),
+    "10,000 records": lambda folder: deal(folder, islice(agent_lines(), 10_000), 10_000),
     "Parquet with messages": lambda folder: slices(
         folder, tables("agent", 100_000), 12_500, "write_parquet", "parquet"
     ),

@@ -46,8 +46,12 @@ def admitting_setting(decision: str) -> str | None:
     return _SETTINGS.get(decision)
 
 
+def place_of(record: Mapping[str, Any]) -> str:
+    return f"{record['source']}:{record['row']}"
+
+
 def describe_record(record: Mapping[str, Any]) -> str:
-    place = f"{record['source']}:{record['row']}"
+    place = place_of(record)
     return place if record["trajectory_id"] == place else f"{record['trajectory_id']} ({place})"
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeline import storage
 from pipeline.cli.arguments import Parser
 from pipeline.cli.summary import shown_path
 from pipeline.cli.terminal import progress_line, show
@@ -49,7 +50,7 @@ def main(arguments: list[str]) -> int:
     if out.suffix not in (".jsonl", ".json") or "://" in (options.out or ""):
         raise Refused(f"--out {options.out}: exports are JSON Lines on this machine, so name a .jsonl file.")
     refuse_as_output(out, [run])
-    with written_aside(out) as aside, aside.open("wb") as file:
+    with written_aside(out) as aside, aside.open("wb", storage.BUFFER) as file:
         rows, skipped = export(run, options.to, file, options.min_reward)
         causes = [f"{count:,} skipped: {cause}" for cause, count in skipped.most_common()]
         if not rows:

@@ -12,15 +12,14 @@ from pipeline.errors import Refused
 from pipeline.handoff import loader
 from pipeline.runs.manifest import RunFolder, damage_in
 from pipeline.sources import parquet
-from pipeline.sources.json_text import parse
+from pipeline.sources.json_text import encode, parse
 from pipeline.sources.request import dig
 from pipeline.stages.groups import is_flat
-from pipeline.values import as_json
 
 Message = dict[str, Any]
 # A row to write, or why there is none.
 Made = dict[str, Any] | str
-_ESCAPED_SURROGATE = re.compile(r"(?<!\\)((?:\\\\)*)\\ud[89a-f][0-9a-f]{2}")
+_ESCAPED_SURROGATE = re.compile(rb"(?<!\\)((?:\\\\)*)\\ud[89a-f][0-9a-f]{2}")
 
 
 class Attempt(NamedTuple):
@@ -134,9 +133,9 @@ def export(run: RunFolder, layout: str, out: IO[bytes], min_reward: float = 1.0)
             if isinstance(made, str):
                 skipped[made] += 1
                 continue
-            line = as_json(made)
+            line = encode(made)
             # Tokenizers reject half a surrogate pair.
-            out.write((_ESCAPED_SURROGATE.sub(r"\1\\ufffd", line) if "\\ud" in line else line).encode() + b"\n")
+            out.writelines((_ESCAPED_SURROGATE.sub(rb"\1\\ufffd", line) if b"\\ud" in line else line, b"\n"))
             rows += 1
     if skipped and not any_has_field:
         raise Refused(f"No admitted record has {path}. If they lie elsewhere, run with input.columns.messages=<field>.")

@@ -41,8 +41,7 @@ class LocalDestination:
         return open_folder(self.path)
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
-        own = {MANIFEST, REPORT, *run.manifest["files"]}
-        own |= {f"{part}/{file['name']}" for part, files in run.manifest["files"].items() for file in files}
+        own = {MANIFEST, REPORT, *run.manifest["files"], *run.listed}
         for found in sorted(Path(self.path).rglob("*")):
             if (name := found.relative_to(self.path).as_posix()) not in own:
                 raise _foreign(self.path, name)
@@ -100,11 +99,7 @@ class RemoteDestination:
         from pipeline import s3
 
         names, run = self._names(), storage.exists(f"{self.path}/{MANIFEST}") and open_folder(self.path)
-        listed = (
-            {f"{part}/{file['name']}" for part, files in run.manifest["files"].items() for file in files}
-            if run
-            else set()
-        )
+        listed = run.listed if run else set()
         written = (name for name in names if name.startswith(_WRITTEN))
         s3.delete([f"{self.path}/{name}" for name in written if name not in listed and (run or self.tag in name)])
 

@@ -58,6 +58,11 @@ class RunFolder:
                 raise self.damaged(f"{part}/{file['name']} has {size:,} bytes, not {file['bytes']:,}")
         return paths
 
+    @property
+    def listed(self) -> set[str]:
+        """The files that the manifest lists, by their paths within the folder."""
+        return {f"{part}/{file['name']}" for part, files in self.manifest["files"].items() for file in files}
+
     def is_whole(self) -> bool:
         try:
             return bool([self.files(part) for part in self.manifest["files"]])

@@ -1,4 +1,4 @@
-"""JSON as people save it: one value a line, an array, or indented objects."""
+"""JSON as people save it: parsing it, telling a file's layout, and cutting JSON Lines into runs of lines."""
 
 import io
 import json
@@ -13,6 +13,7 @@ import msgspec
 from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
 from pipeline.sources.nesting import TOO_DEEP
+from pipeline.values import as_json
 
 Layout = Literal["lines", "array", "objects"]
 CHUNK = 1 << 18
@@ -37,7 +38,7 @@ def encode(value: Any) -> bytes:
         text = msgspec.json.encode(value)
         if b"null" not in text or msgspec.json.decode(text) == value:
             return text
-    return json.dumps(value, separators=(",", ":")).encode()
+    return as_json(value).encode()
 
 
 def as_record(value: Any) -> dict[str, Any] | Unreadable:

@@ -1,4 +1,4 @@
-"""The first pass: cut the input into tasks and start them. Polars is not needed until their results are."""
+"""The first pass: cut the input into tasks and start them."""
 
 from collections.abc import Iterator, Sequence
 

@@ -40,10 +40,7 @@ def _arrow_type(shape: Shape) -> Any:
 
 
 def by_field(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    layouts = dict.fromkeys(map(tuple, records))
-    if len(layouts) == 1:
-        return dict(zip(records[0], map(list, zip(*map(dict.values, records), strict=True)), strict=True))
-    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(chain.from_iterable(layouts))}
+    return {name: list(map(dict.get, records, repeat(name))) for name in dict.fromkeys(chain.from_iterable(records))}
 
 
 @dataclass

@@ -80,10 +80,6 @@ def derive(frame: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
     return frame.with_columns(derived.drop_in_place(name).rechunk() for name in columns)
 
 
-def place_of(record: Mapping[str, Any]) -> str:
-    return f"{record['source']}:{record['row']}"
-
-
 def require(frame: pl.DataFrame, name: str, setting: str) -> None:
     """Refuse a setting that needs a field which no record has."""
     if name in frame:

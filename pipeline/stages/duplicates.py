@@ -3,8 +3,9 @@
 import polars as pl
 
 from pipeline.errors import Refused
+from pipeline.meanings import place_of
 from pipeline.policy import Reading
-from pipeline.stages.columns import by_word, field, place_of
+from pipeline.stages.columns import by_word, field
 from pipeline.vocabulary import IDENTITY, is_platform_ending
 
 

@@ -5,8 +5,9 @@ import shlex
 import polars as pl
 
 from pipeline.errors import Refused
+from pipeline.meanings import place_of
 from pipeline.policy import Reading
-from pipeline.stages.columns import DECISION, ENDING, WORD, by_word, decided_as, first_that_applies, place_of
+from pipeline.stages.columns import DECISION, ENDING, WORD, by_word, decided_as, first_that_applies
 from pipeline.vocabulary import ENDINGS, NOT_READY, SCALAR_FIELDS, SOURCE_ENDING, code_of, ending_of
 
 

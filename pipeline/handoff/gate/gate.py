@@ -119,8 +119,8 @@ class Gate:
         """Counts since the start. `records` is the sum of the decisions' counts and `held`."""
         with self._lock:
             self._read()
-            tallies, roster = self._watch.runs.values(), self._roster
-            counted, failures = sum(tally.counted for tally in tallies), sum(tally.failures for tally in tallies)
+            runs, roster = self._watch.runs.values(), self._roster
+            counted, failures = sum(run.counted for run in runs), sum(run.failures for run in runs)
             return {name: self._counts[name] for name in ("records", *DECISIONS, "late", "repeated")} | {
                 "held": self._ledger.held.height,
                 "groups": self._ledger.groups_admitted,

@@ -13,7 +13,7 @@ _COLUMNS = {"run_id": pl.String, "trajectory_id": pl.String, "source": pl.String
 
 
 @dataclass
-class Tally:
+class History:
     counted: int = 0
     failures: int = 0
     # Whether each of the last window's records failed, and the very last one's `_COLUMNS`.
@@ -24,39 +24,40 @@ class Tally:
 class Watch:
     def __init__(self, limit: FailureLimit) -> None:
         self.limit = limit
-        self.runs: dict[str | None, Tally] = {}
+        self.runs: dict[str | None, History] = {}
         self.trips: list[dict[str, Any]] = []
 
     @property
     def stopped(self) -> bool:
         return bool(self.trips) and (self.limit.on_trip == "stop" or len(self.trips) == len(self.runs))
 
-    def _room(self, tally: Tally) -> float:
+    def _room(self, history: History) -> float:
         """The fewest further records with which a run could trip."""
         limit, rooms = self.limit, [float("inf")]
         if limit.max_failures is not None:
-            rooms.append(limit.max_failures - tally.failures + 1)
+            rooms.append(limit.max_failures - history.failures + 1)
         if limit.window and (filling := failures_that_fill_a_window(limit)):
-            rooms.append(max(filling - sum(tally.recent), limit.window - tally.counted))
+            rooms.append(max(filling - sum(history.recent), limit.window - history.counted))
         return max(min(rooms), 1)
 
     def fewest_records_to_trip(self) -> float:
         tripped = {trip["run_id"] for trip in self.trips}
-        return min(map(self._room, [Tally(), *(tally for run, tally in self.runs.items() if run not in tripped)]))
+        return min(map(self._room, [History(), *(history for run, history in self.runs.items() if run not in tripped)]))
 
     def _judge(self, run_id: str | None, new: pl.DataFrame | None) -> None:
-        tally = self.runs[run_id]
+        history = self.runs[run_id]
         if any(trip["run_id"] == run_id for trip in self.trips):
             return
         # An earlier record can be where a run trips only at the end, and then it is the last one.
         window = pl.DataFrame(
-            {"decision": ["error" if failed else None for failed in tally.recent]}, {"decision": DECISION}
+            {"decision": ["error" if failed else None for failed in history.recent]}, {"decision": DECISION}
         )
         last = (
-            pl.lit(value, dtype).alias(name) for (name, dtype), value in zip(_COLUMNS.items(), tally.last, strict=False)
+            pl.lit(value, dtype).alias(name)
+            for (name, dtype), value in zip(_COLUMNS.items(), history.last, strict=False)
         )
         frame = pl.concat([window.with_columns(last), *([] if new is None else [new])], how="diagonal")
-        earlier = {run_id: (tally.counted - len(tally.recent), tally.failures - sum(tally.recent))}
+        earlier = {run_id: (history.counted - len(history.recent), history.failures - sum(history.recent))}
         self.trips += find_trips(frame, self.limit, ended=new is None, earlier=earlier)
 
     def add(self, screened: pl.DataFrame) -> None:
@@ -64,19 +65,19 @@ class Watch:
         one_run = counted["run_id"].n_unique() == 1
         for new in [counted] if one_run else counted.partition_by("run_id"):
             *last, _, _ = new.row(-1)
-            tally, failed = self.runs.setdefault(last[0], Tally()), new["failed"].to_list()
-            if len(failed) >= self._room(tally):
+            history, failed = self.runs.setdefault(last[0], History()), new["failed"].to_list()
+            if len(failed) >= self._room(history):
                 self._judge(last[0], new.drop("failed"))
-            tally.counted, tally.failures = tally.counted + len(failed), tally.failures + sum(failed)
-            tally.recent, tally.last = (tally.recent + failed)[-(self.limit.window or 1) :], last
+            history.counted, history.failures = history.counted + len(failed), history.failures + sum(failed)
+            history.recent, history.last = (history.recent + failed)[-(self.limit.window or 1) :], last
 
     def end(self) -> None:
-        for run_id, tally in self.runs.items():
-            if tally.counted < (self.limit.window or 0):
+        for run_id, history in self.runs.items():
+            if history.counted < (self.limit.window or 0):
                 self._judge(run_id, None)
 
     def state(self) -> dict[str, Any]:
-        return {"runs": [(run_id, asdict(tally)) for run_id, tally in self.runs.items()], "trips": self.trips}
+        return {"runs": [(run_id, asdict(history)) for run_id, history in self.runs.items()], "trips": self.trips}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.runs, self.trips = {run_id: Tally(**tally) for run_id, tally in state["runs"]}, state["trips"]
+        self.runs, self.trips = {run_id: History(**history) for run_id, history in state["runs"]}, state["trips"]

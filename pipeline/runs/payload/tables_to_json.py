@@ -1,5 +1,6 @@
 """Admitted table rows as spooled JSON lines, which are then copied like any others."""
 
+from io import BytesIO
 from itertools import accumulate
 
 import polars as pl
@@ -25,10 +26,14 @@ def _is_plain(column: pl.Series) -> bool:
     return column.dtype.is_integer() or column.dtype in (pl.String, pl.Boolean, pl.Null, pl.Categorical, pl.Enum)
 
 
-def json_lines(table: pl.DataFrame) -> bytes:
+def _json_lines(table: pl.DataFrame) -> BytesIO:
+    lines = BytesIO()
     if all(map(_is_plain, table)):
-        return table.write_ndjson().encode()
-    return "".join(f"{as_json(record)}\n" for record in table.iter_rows(named=True)).encode()
+        table.write_ndjson(lines)
+    else:
+        lines.writelines(f"{as_json(record)}\n".encode() for record in table.iter_rows(named=True))
+    lines.seek(0)
+    return lines
 
 
 def _spool(task: tuple[list[RowGroup], pl.DataFrame, int, str]) -> pl.DataFrame:
@@ -36,9 +41,9 @@ def _spool(task: tuple[list[RowGroup], pl.DataFrame, int, str]) -> pl.DataFrame:
     lengths: list[int] = []
     with storage.open_write(path) as spool:
         for rows, _ in admitted_rows(groups, wanted):
-            lines = json_lines(rows.rename(dict(zip(rows.columns, make_room(rows.columns), strict=True))))
-            lengths += map(len, lines.splitlines(keepends=True))
-            spool.write(lines)
+            lines = _json_lines(rows.rename(dict(zip(rows.columns, make_room(rows.columns), strict=True))))
+            lengths += map(len, lines)
+            spool.write(lines.getbuffer())
     offsets = pl.Series(OFFSET, accumulate(lengths[:-1], initial=0), pl.Int64)
     return wanted.select(POSITION, pl.lit(blob, pl.UInt32).alias(BLOB), offsets, pl.Series(LENGTH, lengths, pl.UInt32))
 
