@@ -27,13 +27,13 @@ def _number(value: float | None) -> str:
 
 
 def _training_reward(record: dict[str, Any], config: dict[str, Any]) -> str:
-    if _is_included(record, config):
+    if _is_included(record):
         return f"0, as for every record that {including_flag(record['ending'], config)} includes"
     steps = [f"reward.{key}" for key in ("weights", "range") if config["reward"][key]]
     return f"{_number(record['training_reward'])}, " + (f"after {' and '.join(steps)}" if steps else "as recorded")
 
 
-def _is_included(record: dict[str, Any], config: dict[str, Any]) -> bool:
+def _is_included(record: dict[str, Any]) -> bool:
     return record["training_reward"] is not None and (record["ending"] != "done" or record["reward"] is None)
 
 
@@ -51,7 +51,7 @@ def _advantage(record: dict[str, Any], group: dict[str, Any], config: dict[str, 
 def _what_would_change_it(record: dict[str, Any], group: dict[str, Any], manifest: Manifest) -> str:
     decision, config, reason = record["decision"], manifest["config"], record["termination_reason"]
     match decision:
-        case "admitted" if _is_included(record, config):
+        case "admitted" if _is_included(record):
             return f"{including_flag(record['ending'], config)}=false would leave it out."
         case "admitted" if record["advantage"] == 0 and group["flat"]:
             return "train_on_zero_advantage=false would leave its group out."

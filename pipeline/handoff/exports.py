@@ -19,6 +19,7 @@ from pipeline.stages.groups import is_flat
 Message = dict[str, Any]
 # A row to write, or why there is none.
 Made = dict[str, Any] | str
+_NO_REPLY = "no messages with a reply"
 _ESCAPED_SURROGATE = re.compile(rb"(?<!\\)((?:\\\\)*)\\ud[89a-f][0-9a-f]{2}")
 
 
@@ -83,17 +84,18 @@ def dpo(group: list[Attempt]) -> Iterator[Made]:
 LAYOUTS: dict[str, Callable[[list[Attempt]], Iterator[Made]]] = {"sft": sft, "dpo": dpo, "kto": kto}
 
 
-def _messages(value: Any) -> list[Message] | None:
+def _messages(value: Any) -> list[Message] | str:
+    """A conversation, or why there is none."""
     if isinstance(value, str):  # JSON text, from a CSV cell or a field of mixed types.
         try:
             value = parse(value.encode())
         except ValueError:
-            return None
+            return "messages that are text, but not JSON (save them with json.dumps)"
     if not isinstance(value, list) or not all(isinstance(turn, dict) and "role" in turn for turn in value):
-        return None
+        return _NO_REPLY
     # Tables fill a message's absent keys with nulls, which chat templates take for values.
     turns = [{"role": turn["role"], "content": ""} | {k: v for k, v in turn.items() if v is not None} for turn in value]
-    return turns if any(turn["role"] == "assistant" for turn in turns) else None
+    return turns if any(turn["role"] == "assistant" for turn in turns) else _NO_REPLY
 
 
 def _verdicts(run: RunFolder, min_reward: float) -> pl.DataFrame:
@@ -125,10 +127,10 @@ def export(run: RunFolder, layout: str, out: IO[bytes], min_reward: float = 1.0)
         group = []
         for record, verdict in members:
             any_has_field |= (value := dig(record, path)) is not None
-            if messages := _messages(value):
-                group.append(Attempt(messages, *verdict))
+            if isinstance(messages := _messages(value), str):
+                skipped[messages] += 1
             else:
-                skipped["no messages with a reply"] += 1
+                group.append(Attempt(messages, *verdict))
         for made in LAYOUTS[layout](group):
             if isinstance(made, str):
                 skipped[made] += 1

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,6 +20,12 @@ class Header(NamedTuple):
     names: list[str]
     # Typed as `a, b, c`: the space after each delimiter is not part of the cell.
     spaced: bool = False
+    # The last name as it was typed.
+    last_cell: str = ""
+
+    def is_repeated_by(self, row: Sequence[str]) -> bool:
+        """As where files were joined, or one was appended to."""
+        return row[-1].strip() == self.last_cell and list(map(_key, row)) == list(map(_key, self.names))
 
 
 def _key(name: str) -> str:
@@ -50,4 +56,5 @@ def find_header(source: str, head: list[str], known: Collection[str]) -> Header:
         if count > 1:
             raise Refused(f"{source} has {count} columns named {name}. Rename or remove all but one.")
     line = head[header.lines - 1]
-    return header._replace(names=names, spaced=line.count(header.delimiter) == line.count(f"{header.delimiter} ") > 0)
+    spaced = line.count(header.delimiter) == line.count(f"{header.delimiter} ") > 0
+    return header._replace(names=names, spaced=spaced, last_cell=header.names[-1])

@@ -108,7 +108,7 @@ class Rows:
         )
         try:
             for row in reader:
-                if (row and row[0].strip()) or "".join(row).strip():
+                if any(map(str.strip, row)) and not self.header.is_repeated_by(row):
                     rows.append(row if len(row) == len(self._schema) else self._fitted(row))
                     self.count += 1
                 if (lines_read := reader.line_num) >= block_lines:
@@ -133,6 +133,9 @@ class Rows:
         except pl.exceptions.PolarsError:  # A row is too long, or is not UTF-8.
             return None
         if delimiters != table.height * (table.width - 1) or _has_an_empty_row(table):
+            return None
+        like_header = pl.nth(-1).str.strip_chars().fill_null("") == self.header.last_cell
+        if any(self.header.is_repeated_by(row) for row in table.filter(like_header).fill_null("").iter_rows()):
             return None
         self.count, self._read_ahead = self.count + table.height, block[length:]
         return table

@@ -27,6 +27,7 @@ class ColumnTypes:
         self.field_of = {path: name for name in SCALAR_FIELDS for path in request.paths.get(name, ())}
         self.field_of |= dict.fromkeys(request.ids, "group_id")
         self._possible: dict[str, set[str]] = {}
+        self._decimals: dict[str, tuple[set[int], bool]] = {}
         self.filled: set[str] = set()
 
     def _number(self, name: str) -> pl.Expr:
@@ -53,6 +54,14 @@ class ColumnTypes:
                 "separator. Save the file without thousands separators, and not with exactly three decimals."
             )
 
+    def _loses_digits(self, name: str, number: pl.Series) -> bool:
+        """Too many for a float, or a last zero that no fixed format explains, as in the versions 3.9 and 3.10."""
+        decimals = number.str.extract(r"\.([0-9]+)$").drop_nulls()
+        lengths, padded = self._decimals.get(name, (set(), False))
+        lengths, padded = lengths | set(decimals.str.len_bytes().unique()), padded or decimals.str.contains(".0$").any()
+        self._decimals[name] = lengths, padded
+        return (padded and len(lengths) > 1) or number.str.contains(_TOO_PRECISE).any()
+
     def observe(self, text: pl.DataFrame) -> pl.DataFrame:
         """Rule out the forms that these values don't have, and pass them on."""
         for column in text:
@@ -71,7 +80,7 @@ class ColumnTypes:
                     break
                 number = part.select(self._number(name).unique()).to_series()
                 forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
-                if "decimal" in forms and name not in self.field_of and number.str.contains(_TOO_PRECISE).any():
+                if "decimal" in forms and name not in self.field_of and self._loses_digits(name, number):
                     forms.remove("decimal")
         return text
 

@@ -126,6 +126,8 @@ def _is_side_file(file: InputFile, head: list[tuple[int, Record]], request: Requ
     """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
     if suffixes(file.path)[0] != "json" or len(head) != 1 or not isinstance(only := head[0][1], dict):
         return False
+    if all(isinstance(only.get(name), dict) and "0" in only[name] for name in ("termination_reason", "reward")):
+        raise Refused(f"{file.source} holds columns, not records. In pandas, save it with to_json(orient='records').")
     if not _SIGNS_OF_A_RECORD.isdisjoint(extract([only], request)):
         return False
     for key, inner in only.items():

@@ -32,6 +32,21 @@ def test_payload_that_duckdb_would_misread_or_reject(cli, run_of):
     ]
 
 
+@pytest.mark.parametrize(
+    ("fields", "columns"),
+    [
+        ([{"Answer": 1, "answer": 2}], "Answer, answer_1"),
+        ([{"Answer": 1}, {"answer": 2}], "Answer, answer_1"),
+        ([{"h": [{"Host": 1}]}, {"h": [{"host": 2}]}], "h[1].Host, h[1].host_1"),
+        ([{"": 1, "h": {"": 2}}], "_1, h._1"),
+    ],
+)
+def test_keys_that_sql_cannot_tell_apart(cli, run_of, fields, columns):
+    run_of([record(**each) for each in fields])
+    query = f"select max(a) a, max(b) b from (select {columns} from admitted) named(a, b)"
+    assert rows(cli, "out", query) == [{"a": 1, "b": 2}]
+
+
 def test_queries_without_payload_fields_leave_it_unread(cli, run_of, monkeypatch):
     run_of([record(note="a")])
     assert (

@@ -77,3 +77,8 @@ def test_batches_are_refused_for_changed_input_or_a_tripped_run(cli, run_of):
     assert sorted(os.listdir("out")) == ["decisions", "manifest.json"]
     run_of([record(), record(None)], "failure_limit.max_failures=0", name="b")
     assert [cli("export", "b", "--to", layout).code for layout in ("batches", "sft")] == [3, 3]
+
+
+def test_messages_saved_as_python_text_are_named_as_the_cause(cli, run_of):
+    run_of([record(messages=str([{"role": "assistant", "content": "4"}]))])
+    assert "not JSON" in cli("export", "out", "--to=sft").err

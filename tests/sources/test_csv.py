@@ -23,6 +23,7 @@ SAVED = {
     "cr.csv": CLEAN.replace("\n0", "\r0").replace("\n7", "\r7"),
     "all-quoted.csv": CLEAN.replace("007,ENV_DONE,1,,é", '"007","ENV_DONE","1","","é"'),
     "empty-rows.csv": CLEAN.replace("\n007", "\n\n,,,,\n007") + ",,,,\n \n",
+    "joined.csv": CLEAN.replace("7,TIMEOUT", "\ufeff" + CLEAN.partition("007")[0] + "7,TIMEOUT"),
     "title.csv": "Rollouts, by reward\nexported today\n\n" + CLEAN,
     "header.csv": CLEAN.replace("task_id,termination_reason,reward", "Task ID, Termination Reason ,REWARD"),
     "semicolons.csv": "sep=;\n" + SEMICOLONS,
@@ -53,6 +54,19 @@ def test_a_last_row_of_the_wrong_shape_is_invalid(cli, row):
     Path("in.csv").write_text(CLEAN + row)
     cli("run", "input.path=in.csv", "output.dir=out")
     assert decisions("out")["decision"].to_list() == ["admitted", "admitted", "timeout", "invalid"]
+
+
+@pytest.mark.parametrize("last", ["Output Tokens", ""])
+def test_a_repeated_header_is_no_record(cli, last):
+    Path("in.csv").write_text((f"termination_reason,reward,{last}\n" + "ENV_DONE,1,\n" * 40) * 3)
+    cli("run", "input.path=in.csv", "output.dir=out")
+    assert (decisions("out").height, admitted("out")[-1]["reward"]) == (120, 1.0)
+
+
+def test_versions_stay_text_and_padded_numbers_do_not(cli):
+    Path("in.csv").write_text("termination_reason,reward,python,cost\nENV_DONE,0.50,3.10,0.50\nENV_DONE,0.5,3.9,1.25\n")
+    cli("run", "input.path=in.csv", "output.dir=out")
+    assert [admitted("out")[0][name] for name in ("reward", "python", "cost")] == [0.5, "3.10", 0.5]
 
 
 def test_payload_columns_are_numbers_only_where_nothing_is_lost(cli):

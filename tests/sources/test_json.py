@@ -118,8 +118,9 @@ def test_a_file_read_in_parts_gives_the_same_run(cli, monkeypatch):
         ("a.jsonl", gzip.compress(LINES), "Add .gz"),
         ("a.json", json.dumps({"rollouts": RECORDS}).encode(), "under 'rollouts'"),
         ("a.jsonl", LINES.replace(b"\n", b"\r"), "carriage return"),
+        ("a.json", b'{"termination_reason": {"0": "ENV_DONE"}, "reward": {"0": 1}}', "orient='records'"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_read_is_refused_by_name(cli, name, content, cause):
     Path(name).write_bytes(content)
