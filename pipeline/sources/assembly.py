@@ -28,7 +28,8 @@ def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
 def _unpacked(parts: list[Packed], name: str) -> pl.Series:
     packed: list[Any] = [part.columns.get(name) for part in parts]
     if (kinds := set(map(type, packed))) == {str}:
-        return pl.Series(packed).str.split(SEPARATOR).explode()
+        # Polars' own split reserves 16 bytes a character for good, which a cap on memory counts.
+        return pl.Series(SEPARATOR.join(packed).split(SEPARATOR), dtype=pl.String)
     if kinds == {array}:
         return pl.Series(np.concatenate(packed))
     typed = [raw.series(part.values(name)) for part in parts]

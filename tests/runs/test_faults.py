@@ -188,3 +188,16 @@ def test_an_endless_record_is_refused_under_a_cap_on_memory_and_time(name, openi
         env=os.environ | {"POLARS_MAX_THREADS": "2"},
     )
     assert (job.returncode, b"more than 256 MiB" in job.stderr) == (2, True), job.stderr
+
+
+def test_reading_reserves_little_more_memory_than_the_deciding_fields_take():
+    write_jsonl("ids.jsonl", (record(n % 2, task=n // 8, trajectory_id=f"{n:01000}") for n in range(80_000)))
+    job = subprocess.run(
+        [*ADMIT, "run", "input.path=ids.jsonl", "output.dir=out", "workers=1"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30)),
+        capture_output=True,
+        env=os.environ | {"POLARS_MAX_THREADS": "2", "RUST_BACKTRACE": "0"},
+        timeout=60,
+    )
+    assert job.returncode == 0, job.stderr
+    assert manifest("out")["decisions"] == {"admitted": 80_000}
