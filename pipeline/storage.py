@@ -3,8 +3,10 @@
 import io
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import IO, Any, NamedTuple, cast
 
 BUFFER = 1 << 20
@@ -99,7 +101,7 @@ def open_write(path: str) -> Iterator[IO[bytes]]:
 
 
 def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
-    """Write many pieces. They go to a local file straight from where they are, with no copy in between."""
+    """Write many pieces. They go to a local file straight from where they are, and only the kernel reads them."""
     if not isinstance(getattr(stream, "raw", None), io.FileIO):
         stream.write(b"".join(pieces))
         return
@@ -107,7 +109,8 @@ def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
     stream.flush()
     for start in range(0, len(pieces), _MOST_PIECES):
         some = pieces[start : start + _MOST_PIECES]
-        if (count := os.writev(descriptor, some)) < sum(map(len, some)):
+        while (count := os.writev(descriptor, some)) < sum(map(len, some)):
             # The rest either goes through or raises the reason.
-            stream.write(b"".join(some)[count:])
-            stream.flush()
+            ends = list(accumulate(map(len, some)))
+            cut = bisect_right(ends, count)
+            some = [some[cut][count - ends[cut] :], *some[cut + 1 :]]

@@ -73,7 +73,7 @@ class Assembly:
             "row": (pl.col("row") + per_span(pl.Series(lines_before))).cast(pl.UInt32),
         }
         if LENGTH in table:
-            columns[LENGTH] = pl.col(LENGTH).cast(pl.UInt32)
+            columns[LENGTH] = pl.col(LENGTH).clip(0).cast(pl.UInt32)  # An unreadable line may have no brace.
         if self.path_fields is not None:
             found = [_path_values(self.path_fields, self.files[number]) for number in numbers]
             for name in found[0]:

@@ -95,10 +95,11 @@ class Collector:
     def add_parsed(self, parsed: Iterable[Parsed]) -> None:
         for chunk in _chunks(parsed):
             rows, records, texts, endings = zip(*chunk, strict=True)
-            lengths, joined = list(map(len, texts)), b"".join(texts)
+            joined = b"".join(texts)
             if may_be_too_deep(joined):
                 records = tuple(Unreadable(TOO_DEEP) if is_too_deep(text) else record for _, record, text, _ in chunk)
-            offsets = accumulate(lengths[:-1], initial=self.spool(joined))
+            offsets = accumulate(map(len, texts[:-1]), initial=self.spool(joined))
+            lengths = map(bytes.rfind, texts, repeat(b"}"))
             given: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
             self.add(list(records), given | ({SOURCE_ENDING: endings} if any(endings) else {}))
 

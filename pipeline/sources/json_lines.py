@@ -4,7 +4,7 @@ import io
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import accumulate, compress
+from itertools import accumulate, compress, repeat
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -23,6 +23,7 @@ class Lines(NamedTuple):
     records: list[Record]
     numbers: Sequence[int]
     starts: list[int]
+    # Up to the closing brace.
     lengths: list[int]
     # Blank lines too.
     total: int
@@ -55,8 +56,8 @@ def _is_utf8(chunk: bytes) -> bool:
 
 def scan_lines(chunk: bytes, request: Request) -> Lines:
     lines = io.BytesIO(chunk).readlines()
-    lengths = list(map(len, lines))
-    starts = list(accumulate(lengths[:-1], initial=0))
+    starts = list(accumulate(map(len, lines[:-1]), initial=0))
+    lengths = list(map(bytes.rfind, lines, repeat(b"}")))
     decode = _decoder(tuple(path for paths in request.paths.values() for path in paths))
     records: list[Any] = []
     blanks = set()
@@ -64,7 +65,8 @@ def scan_lines(chunk: bytes, request: Request) -> Lines:
     def read_slowly(number: int) -> Record:
         # Files that were joined with `cat` keep their byte-order marks.
         line = lines[number].removeprefix(BOM_UTF8)
-        starts[number], lengths[number] = starts[number] + lengths[number] - len(line), len(line)
+        if (length := line.rfind(b"}")) >= 0:
+            starts[number], lengths[number] = starts[number] + lengths[number] - length, length
         if not line.strip():
             blanks.add(number)
             return {}

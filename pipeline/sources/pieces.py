@@ -10,7 +10,7 @@ from pipeline.sources.spans import Span
 if TYPE_CHECKING:
     import polars as pl
 
-# Where a record lies in its blob: a table's at a row, from 0, and a JSON one at some bytes.
+# Where a record lies in its blob: a table's at a row, from 0, and a JSON one in the bytes before its closing brace.
 ROW = "@row"
 OFFSET = "@offset"
 LENGTH = "@length"

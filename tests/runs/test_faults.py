@@ -14,6 +14,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from pipeline import storage
 from pipeline.cli.main import main
 from pipeline.runs import atomic, writing
 from pipeline.runs.manifest import open_folder
@@ -155,6 +156,13 @@ def test_an_input_that_changes_between_the_passes(cli, monkeypatch, change):
     assert batch_size_of_whole_run() == 64
     write_jsonl("in.jsonl", RECORDS)
     assert_a_rerun_clears_up(cli)
+
+
+def test_an_input_that_shrinks_while_it_is_mapped(cli, monkeypatch):
+    write_all = storage.write_all
+    monkeypatch.setattr(storage, "write_all", lambda *arguments: (CHANGES["shrank"](), write_all(*arguments)))
+    assert "in.jsonl shrank during the run" in refusal(cli(*RUN))
+    assert os.listdir() == ["in.jsonl"]
 
 
 @pytest.mark.parametrize("name", ["in.parquet", "in.jsonl.gz"])

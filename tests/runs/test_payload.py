@@ -1,7 +1,9 @@
 """`admitted/` in each format, from each format."""
 
+import errno
 import json
 import math
+import os
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.runs.payload import json_lines, plan, row_groups, tables
+from pipeline.runs.payload import fetching, json_lines, plan, row_groups, tables
 from tests.support import admitted, decisions, manifest, record, write_jsonl
 
 
@@ -27,7 +29,7 @@ def write_parquet(path, records, **options):
     [("jsonl", 3, 0), ("parquet", 3, 10), ("parquet", 1, 600), ("parquet", 20, 99), ("mixed", 3, 10)],
 )
 def test_batch_order_across_many_shards(cli, monkeypatch, source, files, group_rows, output, shuffle):
-    for module, name in ((row_groups, "HELD"), (tables, "HELD"), (json_lines, "_HELD")):
+    for module, name in ((row_groups, "HELD"), (tables, "HELD"), (fetching, "_HELD")):
         monkeypatch.setattr(module, name, 6000)
     monkeypatch.setattr(plan, "_JSON_FILE_BYTES", 200_000 if output == "parquet" else 20_000)
     monkeypatch.setattr("pipeline.engine.LocalEngine._executor", lambda self, in_python: self._threads)
@@ -108,3 +110,25 @@ def test_tables_whose_columns_and_types_differ(cli, copies):
         True,
         0,
     ]
+
+
+def cannot_map(path):
+    raise OSError(errno.ENODEV, "No such device")
+
+
+@pytest.mark.parametrize("way", ["short", "mapped", "unmappable", "partial writes"])
+def test_every_way_of_copying_keeps_each_lines_bytes(cli, monkeypatch, way):
+    if way == "unmappable":
+        monkeypatch.setattr(json_lines, "_map", cannot_map)
+    if way == "partial writes":
+        monkeypatch.setattr(os, "writev", lambda descriptor, pieces: os.write(descriptor, b"".join(pieces[:9])[:1777]))
+    text = "é}" * (5 if way == "short" else 500)
+    opened = [json.dumps(record(n % 2, task=n % 7, n=n, text=text), ensure_ascii=False)[:-1] for n in range(600)]
+    forms = ["%s}\n", "%s}\r\n", "%s} \t\n\n", "\ufeff%s}\n"] * 75
+    forms[50] = "no brace\n\ufeffnor here\n%s}\n"
+    for name, part in (("a", opened[:300]), ("b", opened[300:])):
+        Path(f"{name}.jsonl").write_bytes("".join(map(str.__mod__, forms, part)).rstrip().encode())
+    assert cli("run", "input.path=*.jsonl", "output.dir=out", "batch.shuffle_seed=1").code == 0
+    (path,) = Path("out/admitted").iterdir()
+    assert sorted(line.rpartition(',"training_reward"')[0] for line in path.read_text().splitlines()) == sorted(opened)
+    assert len(admitted("out")) == 600

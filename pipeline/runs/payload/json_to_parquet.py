@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline import storage
-from pipeline.runs.payload.json_lines import Fetched, Shard, chunks
+from pipeline.runs.payload.fetching import Fetched, Shard, chunks
 from pipeline.runs.payload.shards import Written, written
 from pipeline.sources.json_text import parse
 from pipeline.sources.shapes import Shapes, by_field

@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from pipeline.engine import Engine, reported
-from pipeline.runs.payload.json_lines import Shard, cut_shards, write_json_lines
+from pipeline.runs.payload.fetching import Shard, cut_shards
+from pipeline.runs.payload.json_lines import write_json_lines
 from pipeline.runs.payload.shards import BLOB, Parts, Written
 from pipeline.runs.rollouts import Rollouts
 from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, ROW

@@ -45,7 +45,8 @@ def _spool(task: tuple[list[RowGroup], pl.DataFrame, int, str]) -> pl.DataFrame:
             lengths += map(len, lines)
             spool.write(lines.getbuffer())
     offsets = pl.Series(OFFSET, accumulate(lengths[:-1], initial=0), pl.Int64)
-    return wanted.select(POSITION, pl.lit(blob, pl.UInt32).alias(BLOB), offsets, pl.Series(LENGTH, lengths, pl.UInt32))
+    to_brace = pl.Series(LENGTH, lengths, pl.UInt32) - len("}\n")
+    return wanted.select(POSITION, pl.lit(blob, pl.UInt32).alias(BLOB), offsets, to_brace)
 
 
 def respool(
