@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.sources import raw
 from pipeline.sources.files import InputFile
-from pipeline.sources.packing import SEPARATOR, Packed
+from pipeline.sources.packing import Packed
 from pipeline.sources.pieces import LENGTH, Piece, Report
 from pipeline.vocabulary import ORDER, kept_name
 
@@ -25,17 +26,21 @@ def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
     )
 
 
+def _values(parts: list[Packed], name: str) -> list[Any]:
+    return list(chain.from_iterable(part.values(name) for part in parts))
+
+
 def _unpacked(parts: list[Packed], name: str) -> pl.Series:
     packed: list[Any] = [part.columns.get(name) for part in parts]
     if (kinds := set(map(type, packed))) == {str}:
         # Polars' own split reserves 16 bytes a character for good, which a cap on memory counts.
-        return pl.Series(SEPARATOR.join(packed).split(SEPARATOR), dtype=pl.String)
+        return pl.Series(_values(parts, name), dtype=pl.String)
     if kinds == {array}:
         return pl.Series(np.concatenate(packed))
     typed = [raw.series(part.values(name)) for part in parts]
     if len(types := {each.dtype for each in typed} - {pl.Null()} or {pl.Null()}) == 1:
         return pl.concat([each.cast(*types) for each in typed])
-    return raw.series([value for part in parts for value in part.values(name)])
+    return raw.series(_values(parts, name))
 
 
 class Assembly:

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
-SEPARATOR = "\0"
-# Text joined by SEPARATOR, integers, MessagePack, or the values as they are.
+_SEPARATOR = "\0"
+# Text joined by _SEPARATOR, integers, MessagePack, or the values as they are.
 Column = str | array | bytes | list[Any]  # type: ignore[type-arg]
 
 
 def _pack(values: list[Any]) -> Column:
     try:
         with suppress(TypeError):
-            text = SEPARATOR.join(values)
-            if text.count(SEPARATOR) == len(values) - 1 and (text.isascii() or text.encode()):
+            text = _SEPARATOR.join(values)
+            if text.count(_SEPARATOR) == len(values) - 1 and (text.isascii() or text.encode()):
                 return text
         if type(values[0]) is int and set(map(type, values)) == {int}:
             return array("q", values)
@@ -33,7 +33,7 @@ class Packed:
             case None:
                 return [None] * self.height
             case str() as text:
-                return text.split(SEPARATOR)
+                return text.split(_SEPARATOR)
             case bytes() as packed:
                 return msgspec.msgpack.decode(packed, type=list)
             case other:

@@ -180,32 +180,31 @@ def test_a_cut_off_or_damaged_file(cli, name, fault):
     assert_a_rerun_clears_up(cli)
 
 
+def run_capped(path, memory):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+    return subprocess.run(
+        [*ADMIT, "run", f"input.path={path}", "output.dir=out", "workers=1"],
+        preexec_fn=cap,
+        capture_output=True,
+        env=os.environ | {"POLARS_MAX_THREADS": "2", "RUST_BACKTRACE": "0"},
+        timeout=60,
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "opening"), [("a.jsonl.gz", b'{"a": "'), ("a.json.gz", b'[{"a": "'), ("a.csv.gz", b"reward\n")]
 )
 def test_an_endless_record_is_refused_under_a_cap_on_memory_and_time(name, opening):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
     Path(name).write_bytes(gzip.compress(opening) + gzip.compress(b"x" * (16 << 20)) * 400)
-    job = subprocess.run(
-        [*ADMIT, "run", f"input.path={name}", "output.dir=out", "workers=1"],
-        preexec_fn=cap,
-        capture_output=True,
-        env=os.environ | {"POLARS_MAX_THREADS": "2"},
-    )
+    job = run_capped(name, 2 << 30)
     assert (job.returncode, b"more than 256 MiB" in job.stderr) == (2, True), job.stderr
 
 
 def test_reading_reserves_little_more_memory_than_the_deciding_fields_take():
     write_jsonl("ids.jsonl", (record(n % 2, task=n // 8, trajectory_id=f"{n:01000}") for n in range(80_000)))
-    job = subprocess.run(
-        [*ADMIT, "run", "input.path=ids.jsonl", "output.dir=out", "workers=1"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30)),
-        capture_output=True,
-        env=os.environ | {"POLARS_MAX_THREADS": "2", "RUST_BACKTRACE": "0"},
-        timeout=60,
-    )
+    job = run_capped("ids.jsonl", 1 << 30)
     assert job.returncode == 0, job.stderr
     assert manifest("out")["decisions"] == {"admitted": 80_000}
