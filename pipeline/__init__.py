@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from pipeline.errors import AdmitError, FailureLimitExceeded, Refused
 
 if TYPE_CHECKING:
-    from pipeline.handoff.batch import Batch
-    from pipeline.handoff.gate import Gate
-    from pipeline.handoff.in_memory import admit
-    from pipeline.handoff.recorder import Recorder
-    from pipeline.handoff.run import Run, open_run
-    from pipeline.policy import Policy
+    from pipeline.config.policy import Policy
+    from pipeline.live.gate import Gate
+    from pipeline.live.in_memory import admit
+    from pipeline.live.recorder.recorder import Recorder
+    from pipeline.trainers.batch import Batch
+    from pipeline.trainers.run import Run, open_run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,13 +29,13 @@ __all__ = [
 
 # Imported on first use, so that reading processes and `admit --help` start without Polars.
 _HOMES = {
-    "Batch": "pipeline.handoff.batch",
-    "Gate": "pipeline.handoff.gate",
-    "Policy": "pipeline.policy",
-    "Recorder": "pipeline.handoff.recorder",
-    "Run": "pipeline.handoff.run",
-    "open_run": "pipeline.handoff.run",
-    "admit": "pipeline.handoff.in_memory",
+    "Batch": "pipeline.trainers.batch",
+    "Gate": "pipeline.live.gate",
+    "Policy": "pipeline.config.policy",
+    "Recorder": "pipeline.live.recorder.recorder",
+    "Run": "pipeline.trainers.run",
+    "open_run": "pipeline.trainers.run",
+    "admit": "pipeline.live.in_memory",
 }
 
 

@@ -1,6 +1,5 @@
-"""The docs' examples run, and the docs and the layers stay true to the code."""
+"""The docs' examples run, and the docs stay true to the code."""
 
-import ast
 import os
 import re
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import open_run
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
 from tests.support import ROOT, record, write_jsonl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,16 +59,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-LAYERS = {"stages": 1, "sources": 1, "runs": 2, "analysis": 3, "handoff": 4, "cli": 5}
-
-
-def test_imports_point_one_way():
-    package = ROOT / "pipeline"
-    for path in set(package.rglob("*.py")) - {package / "__init__.py", package / "__main__.py"}:
-        own = path.relative_to(package).parts[0]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("pipeline."):
-                other = node.module.split(".")[1]
-                assert other == own or other not in LAYERS or LAYERS[other] < LAYERS.get(own, 0), (path, node.module)

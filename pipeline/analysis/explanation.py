@@ -5,9 +5,9 @@ from typing import Any
 
 from pipeline.analysis.database import Database
 from pipeline.errors import Refused, did_you_mean
-from pipeline.meanings import MEANINGS, admitting_setting, describe_trip, including_flag
 from pipeline.runs.manifest import Manifest
 from pipeline.vocabulary import code_of
+from pipeline.wording import MEANINGS, admitting_setting, describe_trip, including_flag
 
 MOST_RECORDS = 5
 MOST_MEMBERS = 32

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from pipeline.analysis.sql_text import file_list, literal, name
-from pipeline.sources.json_text import parse
+from pipeline.sources.json.text import parse
 
 # DuckDB's limit is 128.
 _DEEPEST = 100

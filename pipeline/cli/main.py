@@ -52,7 +52,7 @@ def _dispatch(arguments: list[str]) -> int:
         arguments = ["run", *arguments]
     elif first not in COMMANDS:
         raise Refused(f"{first} is not a command.{did_you_mean(first, COMMANDS)} `admit --help` lists them.")
-    code: int = import_module(f"pipeline.cli.{arguments[0]}").main(arguments[1:])
+    code: int = import_module(f"pipeline.cli.commands.{arguments[0]}").main(arguments[1:])
     sys.stdout.flush()
     return code
 

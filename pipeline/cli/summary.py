@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pipeline.cli.terminal import table
-from pipeline.meanings import MEANINGS, admitting_setting, counted, describe_cause, describe_outcome, describe_trip
+from pipeline.wording import MEANINGS, admitting_setting, counted, describe_cause, describe_outcome, describe_trip
 
 if TYPE_CHECKING:
     from pipeline.runs.job import Finished

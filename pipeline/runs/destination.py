@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline import storage
-from pipeline.engine import Progress
+from pipeline.engines.local import Progress
 from pipeline.errors import AdmitError, Refused
-from pipeline.runs import atomic
 from pipeline.runs.manifest import MANIFEST, REPORT, Manifest, RunFolder, encode, normal_path, open_folder
+from pipeline.storage import atomic
 
 _WRITTEN = ("decisions/part-", "admitted/part-", ".scratch-")
 
@@ -68,7 +68,7 @@ class RemoteDestination:
         self.scratch = scratch or f"{path}/.scratch{self.tag}"
 
     def _names(self) -> list[str]:
-        from pipeline import s3
+        from pipeline.storage import s3
 
         return [path[len(self.path) + 1 :] for path, _, _ in s3.walk(self.path)]
 
@@ -87,7 +87,7 @@ class RemoteDestination:
         return f"{self.path}/{part}"
 
     def commit(self, manifest: Manifest) -> None:
-        from pipeline import s3
+        from pipeline.storage import s3
 
         try:
             s3.create(f"{self.path}/{MANIFEST}", encode(manifest))
@@ -96,7 +96,7 @@ class RemoteDestination:
 
     def clear_leftovers(self) -> None:
         """Remove this attempt's unused objects and, once a run stands, those of every other attempt."""
-        from pipeline import s3
+        from pipeline.storage import s3
 
         names, run = self._names(), storage.exists(f"{self.path}/{MANIFEST}") and open_folder(self.path)
         listed = run.listed if run else set()

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from posixpath import basename
 
 from pipeline import storage
-from pipeline.engine import Engine, LocalEngine, Progress
+from pipeline.config.package_data import package_data
+from pipeline.config.settings import Settings
+from pipeline.engines.local import Engine, LocalEngine, Progress
 from pipeline.errors import Refused
 from pipeline.runs.destination import Destination, destination, refuse_if_it_holds
+from pipeline.runs.job_input import JobInput, digest
 from pipeline.runs.manifest import RunFolder, normal_path
-from pipeline.runs.rollouts import Rollouts, digest
 from pipeline.runs.writing import write_run
-from pipeline.settings import Settings
-from pipeline.shipped import shipped
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
 
 
@@ -37,7 +37,7 @@ def with_paths(settings: Settings) -> Settings:
         paths = tuple(map(storage.absolute, settings.input.path))
         folder = folder or default_folder(basename(paths[0]).partition(".")[0], changed, paths)
     elif folder is None:
-        paths = (str(shipped("sample") / "rollouts.jsonl"),)
+        paths = (str(package_data("sample") / "rollouts.jsonl"),)
         folder = default_folder("sample", changed) if changed else "runs/sample"
     else:
         raise Refused("input.path is not set. Give the rollouts' file, folder or pattern, as in input.path=rollouts/")
@@ -62,7 +62,7 @@ def find_input(*jobs: Settings) -> Discovery:
 @contextmanager
 def engine_for(settings: Settings) -> Iterator[Engine]:
     if settings.engine == "ray":
-        from pipeline.runs.ray_engine import RayEngine
+        from pipeline.engines.ray import RayEngine
 
         engine: Engine = RayEngine(settings.ray.address, settings.workers)
     else:
@@ -71,7 +71,7 @@ def engine_for(settings: Settings) -> Iterator[Engine]:
         yield engine
 
 
-def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination) -> RunFolder | None:
+def _finished_before(settings: Settings, rollouts: JobInput, place: Destination) -> RunFolder | None:
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
     if (run := place.existing()) is None:
         return None
@@ -88,7 +88,7 @@ def _finished_before(settings: Settings, rollouts: Rollouts, place: Destination)
     return None
 
 
-def build(place: Destination, settings: Settings, rollouts: Rollouts, key: str | None = None) -> RunFolder:
+def build(place: Destination, settings: Settings, rollouts: JobInput, key: str | None = None) -> RunFolder:
     try:
         manifest = write_run(settings, rollouts, place, key)
     except Exception:
@@ -100,19 +100,19 @@ def build(place: Destination, settings: Settings, rollouts: Rollouts, key: str |
     return RunFolder(place.path, manifest)
 
 
-def run_into(place: Destination, settings: Settings, rollouts: Rollouts) -> Finished:
+def run_into(place: Destination, settings: Settings, rollouts: JobInput) -> Finished:
     before = _finished_before(settings, rollouts, place)
     return Finished(before or build(place, settings, rollouts), repeated=before is not None)
 
 
 @contextmanager
-def opened(settings: Settings, progress: Progress) -> Iterator[tuple[Destination, Rollouts]]:
+def opened(settings: Settings, progress: Progress) -> Iterator[tuple[Destination, JobInput]]:
     found = find_input(settings)
     with (
         destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as place,
         engine_for(settings) as engine,
     ):
-        yield place, Rollouts(found, [settings], engine, place.scratch, progress)
+        yield place, JobInput(found, [settings], engine, place.scratch, progress)
 
 
 def run_job(settings: Settings, progress: Progress = lambda doing, done: None) -> Finished:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pipeline import storage
-from pipeline.engine import Progress
+from pipeline.config.settings import Settings
+from pipeline.engines.local import Progress
 from pipeline.errors import Refused
 from pipeline.runs.destination import LocalDestination, destination, refuse_if_it_holds
 from pipeline.runs.job import Finished, default_folder, engine_for, find_input, run_into, with_paths
+from pipeline.runs.job_input import JobInput
 from pipeline.runs.manifest import MANIFEST, REPORT, normal_path, open_folder
-from pipeline.runs.rollouts import Rollouts
-from pipeline.settings import Settings
 
 # Runs the jobs some other way, given a scratch folder.
 Launcher = Callable[[Sequence[Settings], str], list[Finished]]
@@ -61,7 +61,7 @@ def _run_here(jobs: Sequence[Settings], scratch: str, progress: Progress) -> lis
     with engine_for(jobs[0]) as engine:
         for numbers in sharing.values():
             alike = [jobs[number] for number in numbers]
-            rollouts = Rollouts(find_input(*alike), alike, engine, scratch, of_the_sweep)
+            rollouts = JobInput(find_input(*alike), alike, engine, scratch, of_the_sweep)
             for number, job in zip(numbers, alike, strict=True):
                 with destination(str(job.output.dir), progress) as place:
                     finished[number] = run_into(place, job, rollouts)

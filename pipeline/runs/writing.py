@@ -8,13 +8,13 @@ from typing import Any
 import polars as pl
 
 from pipeline import __version__, storage
-from pipeline.policy import Policy
+from pipeline.config.policy import Policy
+from pipeline.config.settings import Settings
 from pipeline.runs.destination import Destination
+from pipeline.runs.job_input import JobInput
 from pipeline.runs.manifest import FORMAT_VERSION, Manifest
 from pipeline.runs.payload.plan import placing_columns, write_admitted
 from pipeline.runs.payload.shards import Parts, Written
-from pipeline.runs.rollouts import Rollouts
-from pipeline.settings import Settings
 from pipeline.stages.cautions import cautions
 from pipeline.stages.columns import is_coded
 from pipeline.stages.decide import Outcome, decide, decisions_table
@@ -67,7 +67,7 @@ def _results(outcome: Outcome, policy: Policy) -> Manifest:
     }
 
 
-def _partition_notes(rollouts: Rollouts, present: list[str]) -> list[str]:
+def _partition_notes(rollouts: JobInput, present: list[str]) -> list[str]:
     """Partitioned tables keep a column in their folders' names only, and without it separate groups merge."""
     folders = {file.source.rpartition("/")[0] for file in rollouts.files}
     named = {part.partition("=")[0] for folder in folders for part in folder.split("/") if "=" in part}
@@ -79,7 +79,7 @@ def _partition_notes(rollouts: Rollouts, present: list[str]) -> list[str]:
     ]
 
 
-def _inputs(rollouts: Rollouts, present: list[str]) -> Manifest:
+def _inputs(rollouts: JobInput, present: list[str]) -> Manifest:
     files = zip(rollouts.files, rollouts.fingerprints(), rollouts.reports, strict=True)
     return {
         "notes": list(dict.fromkeys(note for report in rollouts.reports for note in report.notes))
@@ -105,7 +105,7 @@ def new_manifest(key: str, config: dict[str, Any]) -> Manifest:
     }
 
 
-def write_run(settings: Settings, rollouts: Rollouts, place: Destination, key: str | None) -> Manifest:
+def write_run(settings: Settings, rollouts: JobInput, place: Destination, key: str | None) -> Manifest:
     records = rollouts.records_for(settings)
     key = key or rollouts.key_for(settings)
     rollouts.progress("Deciding", 0)

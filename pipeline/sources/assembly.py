@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.sources import raw
 from pipeline.sources.files import InputFile
-from pipeline.sources.packing import Packed
+from pipeline.sources.json.packing import Packed
 from pipeline.sources.pieces import LENGTH, Piece, Report
 from pipeline.vocabulary import ORDER, kept_name
 

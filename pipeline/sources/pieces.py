@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline.sources.packing import Packed
+from pipeline.sources.json.packing import Packed
 from pipeline.sources.request import Request
 from pipeline.sources.spans import Span
 

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import trajectory
 
-from pipeline.engine import Progress
+from pipeline.engines.local import Progress
 from pipeline.errors import AdmitError
-from pipeline.sources.json_text import encode, read_record
+from pipeline.sources.json.text import encode, read_record
 from pipeline.vocabulary import NOT_READY, code_of
 
 Object = dict[str, Any]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from pipeline.sources.json_text import parse
+from pipeline.sources.json.text import parse
 from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS, kept_name
 
 if TYPE_CHECKING:
-    from pipeline.policy import Policy
+    from pipeline.config.policy import Policy
 
 COMPONENTS = "reward_components"
 _ABSENT = object()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipeline.engine import Engine
+from pipeline.engines.local import Engine
 from pipeline.sources.files import BLOCK, InputFile
-from pipeline.sources.json_files import is_plain_lines, scan_json
+from pipeline.sources.json.files import is_plain_lines, scan_json
 from pipeline.sources.pieces import Piece, Task
 from pipeline.sources.request import Request
 from pipeline.sources.spans import Span, hash_blocks

@@ -15,7 +15,7 @@ _ROW_GROUP_BYTES = 16 << 20
 def _scan_one(span: Span, request: Request, spool: str) -> Piece:
     file, blob, details = span.file, span.file.path, {}
     if file.kind == "csv":
-        from pipeline.sources.csv_files import to_parquet  # Brings in PyArrow.
+        from pipeline.sources.csv.files import to_parquet  # Brings in PyArrow.
 
         blob, details = spool, to_parquet(file, request, spool)
     frame = parquet.read_parquet(blob, file.source, request)

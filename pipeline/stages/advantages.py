@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.policy import Advantage
+from pipeline.config.policy import Advantage
 from pipeline.stages.groups import is_flat
 from pipeline.stages.rewards import divide, finite
 from pipeline.stages.tally import Tally, of_its_group

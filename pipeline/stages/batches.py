@@ -5,7 +5,7 @@ from random import Random
 
 import polars as pl
 
-from pipeline.policy import Batching
+from pipeline.config.policy import Batching
 from pipeline.stages.columns import UNDECIDED, field, first_that_applies, require
 from pipeline.stages.tally import Tally
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.meanings import including_flag
-from pipeline.policy import Policy
+from pipeline.config.policy import Policy
 from pipeline.stages.decide import Outcome
 from pipeline.stages.endings import UNUSABLE, describe_unusable
 from pipeline.stages.groups import is_ungrouped
 from pipeline.stages.rewards import INCLUDED
 from pipeline.stages.tally import Tally, of_its_group
+from pipeline.wording import including_flag
 
 _MESSAGES = {
     "unusable": "Records that can't be used: {count}. {unusable}",

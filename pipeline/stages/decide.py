@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.config.policy import Policy, Reading
 from pipeline.errors import Refused
-from pipeline.policy import Policy, Reading
 from pipeline.stages import advantages, batches, endings, failure_limit, groups, rewards
 from pipeline.stages.columns import FIELD_TYPES, UNDECIDED, WORD, derive, field, is_coded, record_id, require
 from pipeline.stages.duplicates import mark_duplicates

@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from pipeline.config.policy import Reading
 from pipeline.errors import Refused
-from pipeline.meanings import place_of
-from pipeline.policy import Reading
 from pipeline.stages.columns import by_word, field
 from pipeline.vocabulary import IDENTITY, is_platform_ending
+from pipeline.wording import place_of
 
 
 def _refuse_conflicts(copies: pl.DataFrame, identity: list[str]) -> None:

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from pipeline.config.expressions import parse
+from pipeline.config.policy import Policy, Staleness
 from pipeline.errors import Refused
-from pipeline.policy import Policy, Staleness
-from pipeline.predicate import parse
 from pipeline.stages.columns import UNDECIDED, first_that_applies, is_coded, record_id, require
 from pipeline.stages.rewards import grade
 from pipeline.vocabulary import COMPONENT, DECISION_COLUMNS, SCALAR_FIELDS, kept_name

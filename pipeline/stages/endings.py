@@ -4,11 +4,11 @@ import shlex
 
 import polars as pl
 
+from pipeline.config.policy import Reading
 from pipeline.errors import Refused
-from pipeline.meanings import place_of
-from pipeline.policy import Reading
 from pipeline.stages.columns import DECISION, ENDING, WORD, by_word, decided_as, first_that_applies
 from pipeline.vocabulary import ENDINGS, NOT_READY, SCALAR_FIELDS, SOURCE_ENDING, code_of, ending_of
+from pipeline.wording import place_of
 
 
 def add_endings(frame: pl.DataFrame, reading: Reading) -> pl.DataFrame:

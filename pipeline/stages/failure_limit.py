@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.policy import FailureLimit
+from pipeline.config.policy import FailureLimit
 from pipeline.stages.columns import POSITION, decided_as, field, first_that_applies, got_past, record_id
 
 COUNTED = got_past("discarded")

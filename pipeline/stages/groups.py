@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.policy import Policy
+from pipeline.config.policy import Policy
 from pipeline.stages.columns import (
     DECISION,
     POSITION,

@@ -4,7 +4,7 @@ import sys
 
 import polars as pl
 
-from pipeline.policy import Penalty, Policy, Reward
+from pipeline.config.policy import Penalty, Policy, Reward
 from pipeline.stages.columns import UNDECIDED, derive, got_past, require
 from pipeline.stages.tally import Tally, group_count, of_its_group
 from pipeline.vocabulary import COMPONENT

@@ -3,7 +3,8 @@ import math
 
 import pytest
 
-from pipeline.sources import json_files, scan
+from pipeline.sources import scan
+from pipeline.sources.json import files as json_files
 from tests.importers.support import CONFIGURED, call, simulation, tau2_results, write_json
 
 ENDINGS = {

@@ -11,7 +11,7 @@ import polars as pl
 
 from pipeline import open_run
 from pipeline.cli.main import main
-from pipeline.runs import ray_engine
+from pipeline.engines import ray as ray_engine
 from pipeline.runs.payload import plan
 from tests.integrations.s3_server import s3_server
 from tests.support import record, write_jsonl

@@ -5,8 +5,9 @@ import json
 import polars as pl
 import pytest
 
-from pipeline import Refused, open_run, s3
+from pipeline import Refused, open_run
 from pipeline.runs import destination
+from pipeline.storage import s3
 from tests.integrations.s3_server import s3_server
 from tests.support import SAMPLE, read_jsonl, refusal
 

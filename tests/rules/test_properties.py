@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import admit
+from pipeline.config.settings import Settings
 from pipeline.runs.job import run_job
-from pipeline.settings import Settings
 from pipeline.vocabulary import ADDED_COLUMNS, DECISIONS
 from tests.rules.strategies import POLICIES, RECORDS
 from tests.support import admitted, decisions, write_jsonl

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
 from tests.support import ADMIT, ROOT, SAMPLE, decisions, manifest, record, refusal, write_jsonl
 
 RUN = ("run", "input.path=in.jsonl", "output.dir=out")

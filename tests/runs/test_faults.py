@@ -16,8 +16,9 @@ import pytest
 
 from pipeline import storage
 from pipeline.cli.main import main
-from pipeline.runs import atomic, writing
+from pipeline.runs import writing
 from pipeline.runs.manifest import open_folder
+from pipeline.storage import atomic
 from tests.support import ADMIT, admitted, decisions, manifest, record, refusal, write_jsonl
 
 RUN = ("run", "input.path=in.jsonl", "output.dir=out", "output.overwrite=true")
@@ -52,7 +53,7 @@ def wait_for(path):
 def test_kill_9_at_100_random_moments(cli):
     context, rng = multiprocessing.get_context("forkserver"), random.Random(0)
     # With the imports done, the moments fall on the job and not on its start-up.
-    context.set_forkserver_preload(["pipeline.runs.writing", "pipeline.cli.hydra_app", "pipeline.cli.run"])
+    context.set_forkserver_preload(["pipeline.runs.writing", "pipeline.cli.hydra.app", "pipeline.cli.commands.run"])
     seen, window, old = set(), 0.05, None
     for trial in range(100):
         if trial % 4 == 0:

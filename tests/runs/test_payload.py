@@ -32,7 +32,7 @@ def test_batch_order_across_many_shards(cli, monkeypatch, source, files, group_r
     for module, name in ((row_groups, "HELD"), (tables, "HELD"), (fetching, "_HELD")):
         monkeypatch.setattr(module, name, 6000)
     monkeypatch.setattr(plan, "_JSON_FILE_BYTES", 200_000 if output == "parquet" else 20_000)
-    monkeypatch.setattr("pipeline.engine.LocalEngine._executor", lambda self, in_python: self._threads)
+    monkeypatch.setattr("pipeline.engines.local.LocalEngine._executor", lambda self, in_python: self._threads)
     records = [
         record(n % 3, "ENV_DONE" if n % 5 else "STALE", f"t{n // 20}-{n % 4}", n=n, ids=[n] * (n % 4 + 1))
         for n in range(600)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pipeline import Policy, Refused
-from pipeline.sources import csv_rows
+from pipeline.sources.csv import rows as csv_rows
 from pipeline.sources.files import InputFile
 from pipeline.sources.request import request_for
 from tests.support import admitted, decisions, refusal
@@ -24,7 +24,7 @@ SAVED = {
     "all-quoted.csv": CLEAN.replace("007,ENV_DONE,1,,é", '"007","ENV_DONE","1","","é"'),
     "empty-rows.csv": CLEAN.replace("\n007", "\n\n,,,,\n007") + ",,,,\n \n",
     "joined.csv": CLEAN.replace("7,TIMEOUT", "\ufeff" + CLEAN.partition("007")[0] + "7,TIMEOUT"),
-    "title.csv": "Rollouts, by reward\nexported today\n\n" + CLEAN,
+    "title.csv": "JobInput, by reward\nexported today\n\n" + CLEAN,
     "header.csv": CLEAN.replace("task_id,termination_reason,reward", "Task ID, Termination Reason ,REWARD"),
     "semicolons.csv": "sep=;\n" + SEMICOLONS,
     "spaced.csv": CLEAN.replace(",", ", "),

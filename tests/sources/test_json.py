@@ -7,8 +7,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pipeline import Policy, Refused, admit
-from pipeline.sources import json_documents, json_files, json_lines, json_text, scan, spans
+from pipeline.sources import scan, spans
 from pipeline.sources.files import InputFile, zstd
+from pipeline.sources.json import documents as json_documents
+from pipeline.sources.json import files as json_files
+from pipeline.sources.json import lines as json_lines
+from pipeline.sources.json import text as json_text
 from pipeline.sources.request import request_for
 from tests.support import admitted, decisions, manifest, record, refusal, write_jsonl
 

@@ -6,8 +6,8 @@ import polars as pl
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.evidence import Finding, beyond_chance, share
-from pipeline.meanings import describe_cause, describe_record
 from pipeline.stages.failure_limit import commonest_causes
+from pipeline.wording import describe_cause, describe_record
 
 # Also under train_on_error=true, where an outage is no failure but trains as reward 0.
 _BROKEN = (pl.col("eval_outcome") == "failed") & (pl.col("ending") != "timeout")

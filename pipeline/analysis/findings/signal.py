@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.evidence import Finding, share
-from pipeline.meanings import admitting_setting
+from pipeline.wording import admitting_setting
 
 _FEWEST_RECORDS = 20
 _FEWEST_ATTEMPTS = 4

@@ -12,7 +12,7 @@ import polars as pl
 from pipeline import storage
 from pipeline.errors import Refused
 from pipeline.runs.payload.shards import BLOB, cut
-from pipeline.sources.json_text import encode, parse
+from pipeline.sources.json.text import encode, parse
 from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE
 from pipeline.vocabulary import make_room
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from pipeline import storage
 from pipeline.runs.payload.fetching import Fetched, Shard, chunks
 from pipeline.runs.payload.shards import Written, written
-from pipeline.sources.json_text import parse
+from pipeline.sources.json.text import parse
 from pipeline.sources.shapes import Shapes, by_field
 from pipeline.vocabulary import ADDED_COLUMNS
 

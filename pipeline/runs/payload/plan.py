@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.engine import Engine, reported
+from pipeline.engines.local import Engine, reported
+from pipeline.runs.job_input import JobInput
 from pipeline.runs.payload.fetching import Shard, cut_shards
 from pipeline.runs.payload.json_lines import write_json_lines
 from pipeline.runs.payload.shards import BLOB, Parts, Written
-from pipeline.runs.rollouts import Rollouts
 from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, ROW
 from pipeline.vocabulary import ADDED_COLUMNS
 
@@ -24,7 +24,7 @@ def placing_columns(records: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _plan(records: pl.DataFrame, rollouts: Rollouts) -> tuple[pl.DataFrame, dict[int, str], set[int]]:
+def _plan(records: pl.DataFrame, rollouts: JobInput) -> tuple[pl.DataFrame, dict[int, str], set[int]]:
     """The admitted records in batch order, the blobs that hold them, and which of those are tables."""
     reports = rollouts.reports
     numbers = {blob: number for number, blob in enumerate(dict.fromkeys(report.blob for report in reports))}
@@ -61,7 +61,7 @@ def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator
 
 
 def write_admitted(
-    records: pl.DataFrame, rollouts: Rollouts, parts: Parts, format: str
+    records: pl.DataFrame, rollouts: JobInput, parts: Parts, format: str
 ) -> tuple[list[Written], dict[str, Any]]:
     """Returns the files, and the manifest's description of the payload."""
     engine = rollouts.engine

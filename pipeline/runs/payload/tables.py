@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from pipeline import storage
-from pipeline.engine import Engine
+from pipeline.engines.local import Engine
 from pipeline.runs.payload.row_groups import HELD, POSITION, RowGroup, admitted_rows, describe, load
 from pipeline.runs.payload.shards import BLOB, Parts, Written, cut, written
 from pipeline.runs.payload.table_schema import CommonSchema

@@ -6,7 +6,7 @@ from itertools import accumulate
 import polars as pl
 
 from pipeline import storage
-from pipeline.engine import Engine
+from pipeline.engines.local import Engine
 from pipeline.runs.payload.row_groups import POSITION, RowGroup, admitted_rows
 from pipeline.runs.payload.shards import BLOB
 from pipeline.runs.payload.tables import by_input, locate

@@ -13,9 +13,9 @@ import xxhash
 
 from pipeline import storage
 from pipeline.errors import Refused
-from pipeline.sources.beside import Beside
+from pipeline.sources.companion_files import CompanionFiles
 from pipeline.sources.files import InputFile
-from pipeline.sources.json_text import Unreadable, as_record, read_record
+from pipeline.sources.json.text import Unreadable, as_record, read_record
 from pipeline.sources.request import Request, dig
 from pipeline.vocabulary import FIELDS, Ending
 
@@ -52,7 +52,7 @@ class Context:
     passed_over: str | None = None
 
     def __post_init__(self) -> None:
-        self.beside = Beside(self.file)
+        self.beside = CompanionFiles(self.file)
         self._named = [path for paths in self.request.paths.values() for path in paths if path not in _STANDARD]
 
     def note(self, sentence: str) -> None:

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, zstd  # type: ignore[attr-defined]
 from pipeline.sources.importers.common import Numbered, Object
-from pipeline.sources.json_text import Unreadable, read_record
+from pipeline.sources.json.text import Unreadable, read_record
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.sources.files import InputFile
 from pipeline.sources.importers.common import Object
-from pipeline.sources.json_text import CHUNK, encode, read_record
+from pipeline.sources.json.text import CHUNK, encode, read_record
 from pipeline.sources.request import dig
 
 _RESULT_FILE = re.compile(r"results?\.json(\.\w+)?")

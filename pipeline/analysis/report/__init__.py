@@ -1,1 +1,0 @@
-"""`report.html`: one offline page on a run or a sweep."""

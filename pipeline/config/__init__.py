@@ -1,0 +1,1 @@
+"""Settings: what trains, where a job reads and writes, and users' expressions."""

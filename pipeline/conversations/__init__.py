@@ -1,0 +1,1 @@
+"""Messages and token sequences, from and to other tools' shapes."""

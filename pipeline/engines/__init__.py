@@ -1,0 +1,1 @@
+"""What runs the tasks of a pass over the input."""

@@ -1,1 +1,0 @@
-"""Between harness, policy and trainer: what training code calls."""

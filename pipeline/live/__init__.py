@@ -1,0 +1,1 @@
+"""Admit inside a running program: `admit()`, `Gate` and `Recorder`."""

@@ -1,0 +1,1 @@
+"""`Recorder`: how a harness writes records with true endings."""

@@ -1,0 +1,1 @@
+"""Batches, and the forms in which trainers take them."""
