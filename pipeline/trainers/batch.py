@@ -1,25 +1,54 @@
 """A batch, as the loader and the gate hand it over."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from pipeline.vocabulary import ADDED_COLUMNS, make_room
+from pipeline.trainers.batch_records import DictRecords, Record, TableRecords
 from pipeline.trainers.ranks import share_of
 from pipeline.trainers.tokens import Tokens, token_counts
 
 
-@dataclass(frozen=True, eq=False)
 class Batch:
-    batch_id: int
-    # Each record's input fields, and training_reward, shaped_reward, advantage, group_index and batch_id.
-    records: pl.DataFrame
-    # The policy's `input.columns`, which say where the token lists lie.
-    columns: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    def __init__(
+        self, batch_id: int, contents: list[Record] | pl.DataFrame, columns: Mapping[str, Any] | None = None
+    ) -> None:
+        self.batch_id = batch_id
+        self.columns = columns or {}
+        self._whole = TableRecords(contents) if isinstance(contents, pl.DataFrame) else DictRecords(contents)
+        self._positions = range(len(contents))
+
+    @classmethod
+    def from_submitted(
+        cls, batch_id: int, submitted: list[Record] | pl.DataFrame, added: pl.DataFrame, columns: Mapping[str, Any]
+    ) -> "Batch":
+        """A batch of records as they were submitted, with `added`, which has each one's added fields."""
+        if isinstance(submitted, pl.DataFrame):
+            renamed = submitted.rename(dict(zip(submitted.columns, make_room(submitted.columns), strict=True)))
+            return cls(batch_id, renamed.hstack(added) if renamed.width else added, columns)
+        records = []
+        for record, its_added in zip(submitted, added.iter_rows(named=True), strict=True):
+            if not record.keys().isdisjoint(ADDED_COLUMNS):
+                record = dict(zip(make_room(list(record)), record.values(), strict=True))
+            records.append(record | its_added)
+        return cls(batch_id, records, columns)
+
+    @cached_property
+    def records(self) -> pl.DataFrame:
+        return self._whole.frame(self._positions)
+
+    @property
+    def contents(self) -> list[Record] | pl.DataFrame:
+        return self._whole.contents(self._positions)
+
+    def to_dicts(self) -> list[Record]:
+        return self._whole.dicts(self._positions)
 
     def __len__(self) -> int:
-        return self.records.height
+        return len(self._positions)
 
     def __bool__(self) -> bool:
         """A rank's empty share is still a batch to take a step on."""
