@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pipeline import forks  # noqa: F401  It must be watching before any fork.
 from pipeline.errors import AdmitError, FailureLimitExceeded, Refused
 
 if TYPE_CHECKING:

@@ -24,6 +24,7 @@ LAYERS = [
     "values",
     "wording",
     "vocabulary",
+    "forks",
     "errors",
 ]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.vocabulary import ADDED_COLUMNS, make_room
 from pipeline.trainers.batch_records import DictRecords, Record, TableRecords
 from pipeline.trainers.ranks import share_of
 from pipeline.trainers.tokens import Tokens, token_counts
+from pipeline.vocabulary import ADDED_COLUMNS, make_room
 
 
 class Batch:

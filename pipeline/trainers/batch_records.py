@@ -1,8 +1,7 @@
 """The records of a whole batch, kept in the form in which they came: dicts or a table."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from pipeline.forks import refuse_forked_child
 from pipeline.sources.json.text import parse
 from pipeline.sources.shapes import Shapes
 from pipeline.values import as_json, plain
-from pipeline.vocabulary import ADDED_COLUMNS, make_room
+from pipeline.vocabulary import ADDED_COLUMNS
 
 Record = dict[str, Any]
 
