@@ -1,4 +1,4 @@
-"""The reading tasks' results, put together: raw tables with `source` and `row`, and a report on each file."""
+"""The reading tasks' results, put together: raw tables with `source` and `row`, and a summary on each file."""
 
 import re
 from array import array
@@ -12,8 +12,8 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.sources import raw
 from pipeline.sources.files import InputFile
-from pipeline.sources.json.packing import Packed
-from pipeline.sources.pieces import LENGTH, Piece, Report
+from pipeline.sources.json.packing import PackedColumns
+from pipeline.sources.tasks import LENGTH, FileSummary, ScanResult
 from pipeline.vocabulary import ORDER, kept_name
 
 
@@ -26,11 +26,11 @@ def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
     )
 
 
-def _values(parts: list[Packed], name: str) -> list[Any]:
+def _values(parts: list[PackedColumns], name: str) -> list[Any]:
     return list(chain.from_iterable(part.values(name) for part in parts))
 
 
-def _unpacked(parts: list[Packed], name: str) -> pl.Series:
+def _unpacked(parts: list[PackedColumns], name: str) -> pl.Series:
     packed: list[Any] = [part.columns.get(name) for part in parts]
     if (kinds := set(map(type, packed))) == {str}:
         # Polars' own split reserves 16 bytes a character for good, which a cap on memory counts.
@@ -46,22 +46,23 @@ def _unpacked(parts: list[Packed], name: str) -> pl.Series:
 class Assembly:
     def __init__(self, files: Sequence[InputFile], path_fields: str | None, order_by: str | None) -> None:
         self.files, self.path_fields, self.order_by = files, path_fields, order_by
-        self.reports: dict[int, Report] = {}
+        self.summaries: dict[int, FileSummary] = {}
+        self.reports = self.summaries  # TRANSITIONAL
         # A source's code in this type is its file's number.
         self._sources = pl.Series([file.source for file in files], dtype=pl.Enum([file.source for file in files]))
 
-    def _note(self, report: Report) -> int:
-        """Add a span's report to its file's. Returns the number of lines before the span."""
-        whole = self.reports.setdefault(report.file, report)
-        if whole is report:
-            return 0
-        whole.records += report.records
-        whole.block_hashes += report.block_hashes
-        whole.lines += report.lines
-        return whole.lines - report.lines
+    def _note(self, summary: FileSummary) -> int:
+        """Add a span's summary to its file's. Returns the number of lines before the span."""
+        lines_skipped = self.files[summary.file].first_line - 1
+        whole = self.summaries.setdefault(summary.file, summary)
+        if whole is summary:
+            return lines_skipped
+        lines_before = lines_skipped + whole.lines
+        whole.extend(summary)
+        return lines_before
 
-    def _table(self, piece: Piece) -> pl.DataFrame | None:
-        filled = [(report.file, report.records, self._note(report)) for report in piece.reports]
+    def _table(self, piece: ScanResult) -> pl.DataFrame | None:
+        filled = [(summary.file, summary.records, self._note(summary)) for summary in piece.summaries]
         if not (filled := [span for span in filled if span[1]]):
             return None
         numbers, counts, lines_before = zip(*filled, strict=True)
@@ -87,7 +88,7 @@ class Assembly:
                     columns[ORDER] = columns[kept_name(name)]
         return table.with_columns(**columns)
 
-    def tables(self, results: Iterable[list[Piece]]) -> Iterator[pl.DataFrame]:
+    def tables(self, results: Iterable[list[ScanResult]]) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame({"source": self._sources.clear(), "row": pl.Series(dtype=pl.UInt32)})
         for pieces in results:
             yield from (table for table in map(self._table, pieces) if table is not None)

@@ -32,22 +32,37 @@ BLOCK = 32 << 20
 
 def suffixes(path: str) -> tuple[str, str | None]:
     """A file's extension and, if it has one, that of its compression."""
-    *_, inner, last = ["", *path.rpartition("/")[2].lower().split(".")]
-    return (inner, last) if last in _COMPRESSIONS else (last, None)
+    name = path.rpartition("/")[2].lower()
+    stem, _, last = name.rpartition(".")
+    if last in _COMPRESSIONS:
+        return stem.rpartition(".")[2], last
+    return last, None
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file to read, as it was when it was found."""
+
     path: str
+    # Its name in `decisions`: its path from the folder that all the input shares.
     source: str
     size: int
+    # Changes whenever the content may have.
     stamp: str
     kind: Kind
     # The user gave this very file, as opposed to a folder or pattern that holds it.
     named: bool = False
+    # The paths of other files that its importer reads with it.
+    companions: tuple[str, ...] = ()
+    # A plain JSON Lines file can be read in part: the bytes from `start` to `size`, which begin with this line.
+    start: int = 0
+    first_line: int = 1
+    # The names and values that its path gives to records that lack them.
+    folder_fields: tuple[tuple[str, Any], ...] = ()
 
     @property
     def compressed(self) -> bool:
+        """Whether its name ends in .gz, .zst or the like."""
         return suffixes(self.path)[1] is not None
 
     @contextmanager
@@ -56,15 +71,17 @@ class InputFile:
         compression = suffixes(self.path)[1]
         with storage.open_read(self.path, raw) as stream:
             try:
-                yield (
-                    stream if compression is None else cast(io.BufferedIOBase, _COMPRESSIONS[compression].open(stream))
-                )
+                if compression is None:
+                    yield stream
+                else:
+                    yield cast(io.BufferedIOBase, _COMPRESSIONS[compression].open(stream))
             except _DAMAGE as error:
                 raise Refused(
                     f"{self.source} is cut off or damaged ({error}). Copy it again, or move it out of the input."
                 ) from None
 
     def too_large(self, where: str) -> Refused:
+        """The refusal of a record that is past the limit on size. `where` says where it lies."""
         return Refused(
             f"{self.source} has a record of more than {MAX_RECORD_BYTES >> 20} MiB {where}, which is past Admit's "
             "limit. Check that the file holds one rollout a line, or take that record out."

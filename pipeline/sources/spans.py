@@ -12,59 +12,75 @@ from pipeline.sources.files import BLOCK, InputFile
 class Span(NamedTuple):
     """Whole blocks of a file, for one task to read."""
 
+    # The file's position among the input's.
     number: int
     file: InputFile
     start: int
     end: int
 
 
-class Hashing(io.RawIOBase):
+class HashingReader(io.RawIOBase):
     """A span's file, which hashes the span's blocks as they are read, so that they need not be read twice."""
 
     def __init__(self, span: Span) -> None:
-        self._file, self._hashed, self._hashes = storage.open_raw(span.file.path), span.start, [xxhash.xxh3_128()]
-        # An object's ETag stands for its content.
-        self._start, self._end = span.start, span.start if storage.is_remote(span.file.path) else span.end
+        self._file = storage.open_raw(span.file.path)
+        self._start = span.start
+        # Nothing of an object in S3 is hashed, since its ETag stands for its content.
+        self._end = span.start if storage.is_remote(span.file.path) else span.end
+        self._hashed_until = span.start
+        self._hashes = [xxhash.xxh3_128()]
 
     def readable(self) -> bool:
+        """Always true."""
         return True
 
     def seekable(self) -> bool:
+        """Always true."""
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move in the file. Bytes that are skipped are hashed later, by `block_hashes`."""
         return self._file.seek(offset, whence)
 
     def readall(self) -> bytes:
+        """The rest of the file."""
         return self._file.readall()
 
     def readinto(self, buffer: Any) -> int:
-        position, count = self._file.tell(), self._file.readinto(buffer) or 0
-        while position <= self._hashed < min(position + count, self._end):
-            if self._hashed % BLOCK == 0 and self._hashed > self._start:
+        """Read into `buffer`, and hash those bytes that continue what has been hashed so far."""
+        position = self._file.tell()
+        count = self._file.readinto(buffer) or 0
+        read_until = min(position + count, self._end)
+        while position <= self._hashed_until < read_until:
+            block, in_block = divmod(self._hashed_until - self._start, BLOCK)
+            if block == len(self._hashes):
                 self._hashes.append(xxhash.xxh3_128())
-            until = min(position + count, self._end, (self._hashed // BLOCK + 1) * BLOCK)
-            self._hashes[-1].update(memoryview(buffer)[self._hashed - position : until - position])
-            self._hashed = until
+            until = min(read_until, self._hashed_until + BLOCK - in_block)
+            self._hashes[block].update(memoryview(buffer)[self._hashed_until - position : until - position])
+            self._hashed_until = until
         return count
 
     def block_hashes(self) -> bytes:
-        """Reads whatever has been skipped."""
-        buffer = bytearray(min(self._end - self._hashed, 1 << 18))
-        self._file.seek(self._hashed)
-        while self._hashed < self._end and self.readinto(buffer):
-            pass
+        """The hashes of the span's blocks, end to end. Reads whatever has been skipped."""
+        buffer = bytearray(min(self._end - self._hashed_until, 1 << 18))
+        self._file.seek(self._hashed_until)
+        while self._hashed_until < self._end:
+            if not self.readinto(buffer):
+                break
         return b"".join(block.digest() for block in self._hashes)
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
 
 def hash_blocks(span: Span) -> bytes:
-    with Hashing(span) as file:
+    """The hashes of a span's blocks, end to end."""
+    with HashingReader(span) as file:
         return file.block_hashes()
 
 
-def fingerprint(file: InputFile, block_hashes: bytes, beside: dict[str, bytes]) -> str:
+def fingerprint(file: InputFile, block_hashes: bytes, companion_hashes: dict[str, bytes]) -> str:
+    """A digest that changes whenever the content of a file, or of its companion files, does."""
     own = file.stamp.encode() if storage.is_remote(file.path) else block_hashes
-    return xxhash.xxh3_128_hexdigest(b"".join([own, *beside.values()]))
+    return xxhash.xxh3_128_hexdigest(b"".join([own, *companion_hashes.values()]))

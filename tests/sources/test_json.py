@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pipeline import Policy, Refused, admit
 from pipeline.sources import scan, spans
 from pipeline.sources.files import InputFile, zstd
+from pipeline.sources.json import collector as json_collector
 from pipeline.sources.json import documents as json_documents
-from pipeline.sources.json import files as json_files
 from pipeline.sources.json import lines as json_lines
 from pipeline.sources.json import text as json_text
 from pipeline.sources.request import request_for
@@ -239,7 +239,7 @@ def test_the_limit_on_nesting(cli, layout):
 def test_a_field_s_values_do_not_depend_on_where_its_column_is_cut(run_of, monkeypatch, kept):
     records = [record(x=value, pad="x" * 20) for value in kept]
     whole = decisions(run_of(records, "input.keep=[x]", name="a")).select("x")
-    monkeypatch.setattr(json_files, "_PACKED_TOGETHER", 1)
+    monkeypatch.setattr(json_collector, "_PACKED_TOGETHER", 1)
     monkeypatch.setattr(json_text, "CHUNK", 100)
     assert decisions(run_of(records, "input.keep=[x]", name="b")).select("x").equals(whole)
     assert whole.equals(admit(records, Policy(input={"keep": ["x"]})).select("x"))

@@ -1,7 +1,6 @@
 """Raw columns for the trip between processes, on which pickling them would take as long as the reading did."""
 
 from array import array
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,12 +10,22 @@ _SEPARATOR = "\0"
 Column = str | array | bytes | list[Any]  # type: ignore[type-arg]
 
 
+def _as_joined_text(values: list[Any]) -> str | None:
+    """None unless every value is text without the separator."""
+    try:
+        text = _SEPARATOR.join(values)
+    except TypeError:
+        return None
+    if not text.isascii():
+        text.encode()  # Raises at half a surrogate pair.
+    return text if text.count(_SEPARATOR) == len(values) - 1 else None
+
+
 def _pack(values: list[Any]) -> Column:
     try:
-        with suppress(TypeError):
-            text = _SEPARATOR.join(values)
-            if text.count(_SEPARATOR) == len(values) - 1 and (text.isascii() or text.encode()):
-                return text
+        text = _as_joined_text(values)
+        if text is not None:
+            return text
         if type(values[0]) is int and set(map(type, values)) == {int}:
             return array("q", values)
         return msgspec.msgpack.encode(values)
@@ -24,11 +33,15 @@ def _pack(values: list[Any]) -> Column:
         return values
 
 
-class Packed:
+class PackedColumns:
+    """Columns of one height, each in the most compact form that its values allow."""
+
     def __init__(self, columns: dict[str, list[Any]], height: int) -> None:
-        self.columns, self.height = {name: _pack(values) for name, values in columns.items()}, height
+        self.columns = {name: _pack(values) for name, values in columns.items()}
+        self.height = height
 
     def values(self, name: str) -> list[Any]:
+        """A column's values, or nulls if there is no such column."""
         match self.columns.get(name):
             case None:
                 return [None] * self.height

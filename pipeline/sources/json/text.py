@@ -94,3 +94,15 @@ def line_chunks(file: InputFile, stream: io.BufferedIOBase, start: int, end: int
                 raise file.too_large(f"at byte {position + begins:,}")
         yield position, chunk
         position, size = position + len(chunk), min(4 * size, CHUNK)
+
+
+def last_line_end(file: InputFile) -> int:
+    """The offset just past the last line break between a file's `start` and `size`, or `start` if there is none."""
+    with file.open() as stream:
+        for end in range(file.size, file.start, -CHUNK):
+            start = max(end - CHUNK, file.start)
+            stream.seek(start)
+            line_break = stream.read(end - start).rfind(b"\n")
+            if line_break >= 0:
+                return start + line_break + 1
+    return file.start

@@ -1,0 +1,131 @@
+"""Gathering one task's raw columns from JSON records."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import accumulate, repeat
+from typing import IO, Any, NamedTuple
+
+from pipeline import storage
+from pipeline.sources.json.lines import Record, scan_lines
+from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
+from pipeline.sources.json.packing import PackedColumns
+from pipeline.sources.json.text import CHUNK, Unreadable
+from pipeline.sources.request import Request, extract
+from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE
+from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
+
+# Records whose values, as Python objects, stay in the processor's cache.
+_PACKED_TOGETHER = 4096
+
+
+class ImportedRecord(NamedTuple):
+    """A record that an importer made."""
+
+    row: int
+    record: Record
+    # The record as one line, or empty if nothing will be copied.
+    text: bytes
+    # The ending that its tool gives its termination reason.
+    ending: str | None
+
+
+def _in_chunks(imported: Iterable[ImportedRecord]) -> Iterator[list[ImportedRecord]]:
+    chunk = []
+    size = 0
+    for each in imported:
+        chunk.append(each)
+        size += len(each.text) + 1024
+        if size >= 4 * CHUNK:
+            yield chunk
+            chunk = []
+            size = 0
+    if chunk:
+        yield chunk
+
+
+class ColumnCollector:
+    """Gathers raw columns. Records that can't be copied from their own file later go to a scratch file of lines."""
+
+    def __init__(self, request: Request, scratch: str | None, open_files: ExitStack) -> None:
+        """With no `scratch` path, such records are not written anywhere."""
+        self.request = request
+        self.scratch = scratch
+        self.height = 0
+        self._open_files = open_files
+        self._scratch_file: IO[bytes] | None = None
+        self._scratch_size = 0
+        self._packed: list[PackedColumns] = []
+        self._unpacked: dict[str, list[Any]] = {}
+        self._unpacked_height = 0
+
+    def add_lines(self, chunks: Iterable[tuple[int, bytes]]) -> int:
+        """Add runs of lines, each with its offset in their blob. Returns the number of lines, blank ones too."""
+        count = 0
+        for offset, chunk in chunks:
+            lines = scan_lines(chunk, self.request)
+            rows = map((count + 1).__add__, lines.numbers)
+            offsets = map(offset.__add__, lines.starts)
+            self._add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
+            count += lines.total
+        return count
+
+    def add_lines_through_scratch(self, chunks: Iterable[bytes]) -> None:
+        """Add runs of lines that lie in no file as they are."""
+        self.add_lines((self._write_scratch(chunk), chunk) for chunk in chunks)
+
+    def add_imported(self, imported: Iterable[ImportedRecord]) -> None:
+        """Add an importer's records."""
+        for chunk in _in_chunks(imported):
+            rows, records, texts, endings = zip(*chunk, strict=True)
+            joined = b"".join(texts)
+            if may_be_too_deep(joined):
+                records = tuple(Unreadable(TOO_DEEP) if is_too_deep(each.text) else each.record for each in chunk)
+            offsets = accumulate(map(len, texts[:-1]), initial=self._write_scratch(joined))
+            lengths = map(bytes.rfind, texts, repeat(b"}"))
+            known: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
+            if any(endings):
+                known[SOURCE_ENDING] = endings
+            self._add(list(records), known)
+
+    def columns(self) -> list[PackedColumns]:
+        """All that has been added, in order."""
+        self._pack()
+        return self._packed
+
+    def _write_scratch(self, text: bytes) -> int:
+        """Returns where the text begins."""
+        if self.scratch is not None:
+            if self._scratch_file is None:
+                self._scratch_file = self._open_files.enter_context(storage.open_write(self.scratch))
+            self._scratch_file.write(text)
+        offset = self._scratch_size
+        self._scratch_size += len(text)
+        return offset
+
+    def _add(self, records: list[Any], known: dict[str, Iterable[Any]]) -> None:
+        """Add the requested columns of some records, and the columns already `known` of them."""
+        if Unreadable in set(map(type, records)):
+            known["detail"] = [record.detail if isinstance(record, Unreadable) else None for record in records]
+            records = [{} if isinstance(record, Unreadable) else record for record in records]
+        keys = set().union(*records)
+        if not all(records) or not keys.isdisjoint(ADDED_COLUMNS):
+            known[REWRITE] = [not record or not record.keys().isdisjoint(ADDED_COLUMNS) for record in records]
+        for name, column in (extract(records, self.request, keys) | known).items():
+            self._padded(name).extend(column)
+        self.height += len(records)
+        self._unpacked_height += len(records)
+        if self._unpacked_height >= _PACKED_TOGETHER:
+            self._pack()
+
+    def _padded(self, name: str) -> list[Any]:
+        """A column that is not yet packed, with a null for each record that lacked it."""
+        column = self._unpacked.setdefault(name, [])
+        column.extend(repeat(None, self._unpacked_height - len(column)))
+        return column
+
+    def _pack(self) -> None:
+        if self._unpacked_height:
+            columns = {name: self._padded(name) for name in self._unpacked}
+            self._packed.append(PackedColumns(columns, self._unpacked_height))
+        self._unpacked = {}
+        self._unpacked_height = 0
