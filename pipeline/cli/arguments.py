@@ -8,6 +8,8 @@ from pipeline.errors import Refused
 
 
 class Parser(argparse.ArgumentParser):
+    """Parses one command's arguments. A mistake raises `Refused`, where argparse would exit."""
+
     def __init__(self, command: str, epilog: str) -> None:
         super().__init__(
             prog=f"admit {command}",
@@ -18,4 +20,5 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
+        """Refuse the command line, and point to the command's help."""
         raise Refused(f"{message}. See `{self.prog} --help`.")

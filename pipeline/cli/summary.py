@@ -1,21 +1,16 @@
 """The summary at the end of a run. It is made from the manifest alone, so a repeated run prints the same."""
 
-import os
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pipeline.cli.terminal import table
+from pipeline.cli.terminal import shown_path, table
 from pipeline.wording import MEANINGS, admitting_setting, counted, describe_cause, describe_outcome, describe_trip
 
 if TYPE_CHECKING:
     from pipeline.runs.job import Finished
 
 _MOST_TRIPS = 3
-
-
-def shown_path(path: str) -> str:
-    return os.path.relpath(path) if path.startswith(os.getcwd().rstrip("/") + "/") else path
 
 
 def _decisions(manifest: dict[str, Any]) -> Iterator[str]:

@@ -1,67 +1,76 @@
-"""Text for terminals and logs: safe strings, aligned tables and a progress line."""
+"""Text for terminals: strings that are safe to print, and aligned tables."""
 
+import os
 import re
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import textwrap
+from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_QUIET_SECONDS = 0.5
+# Control characters, line separators, marks that reverse the text's direction, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMATTED_NUMBER = re.compile(r"-|[-+]?[\d,.]+%?")
+_PARAGRAPH_WIDTH = 110
 
 
-def plain(text: object) -> str:
-    """Text that a terminal shows and doesn't obey."""
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+def printable(text: object) -> str:
+    """The text with control characters written as escapes, so that a terminal shows them and doesn't obey them."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def show(lines: Iterable[str]) -> None:
-    print("\n".join(map(plain, lines)))
+    """Print these lines, each made safe by `printable`."""
+    print("\n".join(map(printable, lines)))
 
 
-def cell(value: Any) -> str:
+def shown_path(path: str) -> str:
+    """An absolute path as it is shown to the user: relative, if it lies below the working folder."""
+    working_folder = os.getcwd().rstrip("/") + "/"
+    if not path.startswith(working_folder):
+        return path
+    relative = os.path.relpath(path)
+    # A command would take a leading dash for an option.
+    return f"./{relative}" if relative.startswith("-") else relative
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    """The lines, moved two columns to the right."""
+    return [f"  {line}" for line in lines]
+
+
+def paragraph(text: str) -> list[str]:
+    """The text as indented lines of a readable length."""
+    return indented(textwrap.wrap(printable(text), _PARAGRAPH_WIDTH, break_on_hyphens=False, break_long_words=False))
+
+
+def cell(value: object) -> str:
+    """A value as a table shows it: `null`, `true` and `false` as in SQL, and floats to six digits."""
+    if value is None:
+        return "null"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.6g}"
-    return "null" if value is None else plain(value)
+    return printable(value)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], widest: int = 80) -> list[str]:
-    """Aligned lines, with numbers to the right."""
+def _is_numeric(value: object) -> bool:
+    return not isinstance(value, str) or _FORMATTED_NUMBER.fullmatch(value) is not None
+
+
+def _aligned_column(title: str, values: Sequence[object], widest: int) -> list[str]:
+    """The title and the values, padded to one width on the screen. Numbers go to the right."""
+    # Only rich's measuring is used: its Table takes longer to import and lay out than a small run can spare.
+    from rich.cells import cell_len, set_cell_size
+
+    texts = [cell(value) for value in (title, *values)]
+    texts = [text if cell_len(text) <= widest else set_cell_size(text, widest - 3) + "..." for text in texts]
+    width = max(map(cell_len, texts))
+    if all(map(_is_numeric, values)):
+        return [" " * (width - cell_len(text)) + text for text in texts]
+    return [set_cell_size(text, width) for text in texts]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], widest: int = 80) -> list[str]:
+    """The lines of a table. A cell wider than `widest` columns is cut short."""
     rows = list(rows)
-    numeric = [
-        all(type(row[i]) is not str or re.fullmatch(r"-|[-+]?[\d,.]+%?", row[i]) for row in rows)
-        for i in range(len(header))
-    ]
-    texts = [
-        [text if len(text) <= widest else text[: widest - 3] + "..." for text in map(cell, row)]
-        for row in [header, *rows]
-    ]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    return [
-        "  ".join(
-            t.rjust(w) if right else t.ljust(w) for t, w, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in texts
-    ]
-
-
-@contextmanager
-def progress_line() -> Iterator[Callable[[str, float], None]]:
-    """A `Progress` that draws one line on a terminal once work has gone on for a while, and nothing into a pipe."""
-    started, drawn = time.monotonic(), False
-
-    def draw(doing: str, done: float) -> None:
-        nonlocal drawn
-        if sys.stderr.isatty() and (doing.startswith("Waiting") or time.monotonic() - started > _QUIET_SECONDS):
-            bar = f" [{'#' * int(done * 24):<24}] {done:.0%}" if done else "..."
-            print(f"\r\x1b[K{plain(doing)}{bar}", end="", file=sys.stderr, flush=True)
-            drawn = True
-
-    try:
-        yield draw
-    finally:
-        if drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    columns = [_aligned_column(title, [row[index] for row in rows], widest) for index, title in enumerate(header)]
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]

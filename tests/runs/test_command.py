@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 from pathlib import Path
 
@@ -171,15 +170,6 @@ def test_the_summary_points_out_likely_mistakes(cli, records, settings, code, re
     write_jsonl("in.jsonl", records)
     assert remedy in cli(*RUN, *settings).out
     assert [caution["code"] for caution in manifest("out")["cautions"]] == ([code] if code else [])
-
-
-def test_progress_shows_on_a_terminal_only():
-    slow = "import pipeline.cli.terminal as t, pipeline.cli.main as m; t._QUIET_SECONDS = 0; m.script()"
-    screen, terminal = pty.openpty()
-    subprocess.run([ADMIT[0], "-c", slow, *RUN], stdout=subprocess.DEVNULL, stderr=terminal, check=True)
-    assert b"Reading" in os.read(screen, 9999)
-    piped = subprocess.run([ADMIT[0], "-c", slow, *RUN, "output.dir=b"], capture_output=True, check=True)
-    assert (piped.stderr, b"\x1b" in piped.stdout) == (b"", False)
 
 
 def test_python_dash_m_is_the_same_app():

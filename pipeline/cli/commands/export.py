@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pipeline import storage
 from pipeline.cli.arguments import Parser
-from pipeline.cli.summary import shown_path
-from pipeline.cli.terminal import progress_line, show
+from pipeline.cli.progress import progress_line
+from pipeline.cli.terminal import show, shown_path
 from pipeline.errors import AdmitError, Refused
 from pipeline.runs.manifest import open_folder, refuse_as_output
 from pipeline.storage.atomic import written_aside

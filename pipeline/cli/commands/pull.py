@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from pipeline.cli.arguments import Parser
-from pipeline.cli.terminal import progress_line, show
+from pipeline.cli.progress import progress_line
+from pipeline.cli.terminal import show
 from pipeline.errors import AdmitError, Refused
 from pipeline.storage.atomic import written_aside
 

@@ -6,8 +6,7 @@ from textwrap import wrap
 
 from pipeline import storage
 from pipeline.cli.arguments import Parser
-from pipeline.cli.summary import shown_path
-from pipeline.cli.terminal import plain, show
+from pipeline.cli.terminal import printable, show, shown_path
 from pipeline.errors import Refused
 from pipeline.runs.manifest import REPORT, damage_in, normal_path, open_folders, refuse_as_output
 from pipeline.storage.atomic import workspace, written_aside
@@ -56,7 +55,7 @@ def main(arguments: list[str]) -> int:
         show(
             [
                 finding.title,
-                *(f"  {line}" for text in texts for line in wrap(plain(text), 110, break_on_hyphens=False)),
+                *(f"  {line}" for text in texts for line in wrap(printable(text), 110, break_on_hyphens=False)),
                 "",
             ]
         )

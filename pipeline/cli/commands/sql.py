@@ -11,7 +11,7 @@ import duckdb
 from pipeline.analysis.database import Database
 from pipeline.analysis.sql_text import literal, name
 from pipeline.cli.arguments import Parser
-from pipeline.cli.terminal import plain, show, table
+from pipeline.cli.terminal import printable, show, table
 from pipeline.errors import Refused
 from pipeline.runs.manifest import is_run_or_sweep, open_folders, refuse_as_output
 from pipeline.storage.atomic import written_aside
@@ -87,7 +87,7 @@ def _print(rows: duckdb.DuckDBPyRelation, format: str) -> None:
         _save(rows, format, path := Path(folder, "rows"))
         with path.open(encoding="utf-8", newline="") as text:
             if sys.stdout.isatty():
-                sys.stdout.writelines(plain(line.strip("\t\n")) + "\n" for line in text)
+                sys.stdout.writelines(printable(line.strip("\t\n")) + "\n" for line in text)
             else:
                 shutil.copyfileobj(text, sys.stdout)
 

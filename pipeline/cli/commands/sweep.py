@@ -1,4 +1,4 @@
-"""`admit sweep`."""
+"""`admit sweep`: try many policies on one input, and compare them."""
 
 from pipeline.cli.commands.run import execute, parse
 
@@ -12,6 +12,7 @@ This is `admit run -m output.payload=false`: `admit export runs/s/N --to batches
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command, and return its exit code."""
     options = parse("sweep", EPILOG, arguments)
     options.multirun = True
     if not any(setting.lstrip("+").startswith("output.payload=") for setting in options.settings):

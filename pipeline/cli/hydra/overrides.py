@@ -1,63 +1,129 @@
-"""Settings as people type them, in Hydra's override grammar."""
+"""Settings as people type them.
+
+Numbers, flags and whole maps are in Hydra's override grammar. Paths, names and expressions are taken as they stand, so
+they need only the shell's quotes, and `${...}` in them stays text.
+"""
 
 import os
-from collections.abc import Sequence
+import re
+from dataclasses import dataclass
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString, Transformer
-from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 
+from pipeline.cli.hydra.internals import parse_values
 from pipeline.errors import Refused
 
-_TEXT = (
-    "input.path",
-    "output.dir",
-    "where",
-    "input.path_fields",
-    "input.default_reason",
-    "input.order_by",
-    "input.scorer",
-    "ray.address",
-)
+_PATHS = {"input.path", "input.grades", "output.dir", "exclude_tasks"}
+# Text that may hold a comma of its own, which separates values only in a sweep.
+_FREE_TEXT = {*_PATHS, "input.path_fields", "input.default_reason", "input.order_by", "input.scorer", "ray.address"}
+# One text, or several in brackets.
+_LISTS = {"input.path", "input.grades", "input.grades_key", "input.keep", "groups.by", "measures"}
+_TEXT = {*_FREE_TEXT, *_LISTS, "where", "reward.formula", "advantage.estimator"}
+# Settings whose entries the user names, as in rules.short. A name can be any text.
+_MAPS_OF_TEXT = {"rules", "penalty.terms", "input.columns", "input.endings", "input.ending_when"}
+_MAPS = {*_MAPS_OF_TEXT, "reward.weights"}
+
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_QUOTE_ESCAPE_BRACKET_OR_COMMA = re.compile(_QUOTED + r"|\\.|[()\[\]{},]", re.DOTALL)
 
 
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+@dataclass(frozen=True)
+class Override:
+    """One value for one setting."""
 
+    key: str
+    # The value as it was typed, for a sweep's table.
+    typed: str
+    value: object
 
-def _as_text(key: str, value: str, sweeping: bool) -> str:
-    """Quote a path, pattern or predicate, which may hold brackets, commas or `=`, or look like a number."""
-    is_path = key in ("input.path", "output.dir")
-    if is_path and os.path.exists(value):
-        value = value.replace("${", "\\${")
-    elif value == "null" or (value == "false" and key.startswith("input.columns.")):
-        return value
-    elif value.startswith(("'", '"', "[", "choice(")) or (sweeping and "," in value):
-        try:
-            parsed = OverridesParser.create().parse_override(f"key={value}")
-        except HydraException:
-            pass
+    def apply_to(self, config: DictConfig) -> None:
+        """Set the key, whether or not a config file lists it. Validation says which keys exist."""
+        parent = _map_of(self.key)
+        if parent is None:
+            OmegaConf.update(config, self.key, self.value, force_add=True)
         else:
-            if parsed.is_choice_sweep() and value.startswith("choice("):
-                return ",".join(quoted(str(choice)) for choice in parsed.sweep_iterator(Transformer.encode))
-            if parsed.is_sweep_override() or isinstance(parsed.value(), str) or key == "input.path":
-                return value
-    if key == "input.path" and value.startswith("[") and value.endswith("]") and not os.path.exists(value):
-        return f"[{','.join(_as_text(key, item.strip(), False) for item in value[1:-1].split(','))}]"
-    return quoted(value)
+            entry = self.key.removeprefix(f"{parent}.")
+            OmegaConf.update(config, parent, {entry: self.value}, force_add=True)
 
 
-def normalise(overrides: Sequence[str], config_groups: Sequence[str], *, sweeping: bool) -> list[str]:
-    """Each key is set whether or not a config file lists it. Validation says which keys exist."""
-    normal = []
-    for override in overrides:
-        written, equals, value = override.partition("=")
-        key = written.lstrip("+~")
-        if key.startswith(("hydra.", "hydra/")) or key.partition("@")[0] in config_groups or written.startswith("~"):
-            normal.append(override)
-        elif not equals:
-            raise Refused(f"{override} is not a setting. Settings are key=value, as in input.path={override}")
-        else:
-            is_text = key in _TEXT or key.startswith("input.columns.")
-            normal.append(f"++{key}={_as_text(key, value, sweeping) if is_text else value}")
-    return normal
+def _map_of(key: str) -> str | None:
+    """The map of which this key is an entry, if any."""
+    return next((name for name in _MAPS if key.startswith(f"{name}.")), None)
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """The parts between the commas that are outside all quotes and brackets."""
+    parts = []
+    start = 0
+    depth = 0
+    for token in _QUOTE_ESCAPE_BRACKET_OR_COMMA.finditer(text):
+        if token[0] in "([{":
+            depth += 1
+        elif token[0] in ")]}":
+            depth -= 1
+        elif token[0] == "," and depth == 0:
+            parts.append(text[start : token.start()].strip())
+            start = token.end()
+    return [*parts, text[start:].strip()]
+
+
+def _without_interpolation(value: object) -> object:
+    """The value with each `${` escaped, so that OmegaConf gives it back as it is."""
+    if isinstance(value, dict):
+        return {key: _without_interpolation(entry) for key, entry in value.items()}
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return value
+
+
+def _text(typed: str) -> object:
+    """Text as it stands, less a pair of quotes around the whole of it."""
+    if re.fullmatch(_QUOTED, typed, re.DOTALL):
+        return _without_interpolation(parse_values(typed)[0])
+    return _without_interpolation(typed)
+
+
+def _is_existing_path(key: str, typed: str) -> bool:
+    return key in _PATHS and os.path.exists(typed)
+
+
+def _text_value(key: str, typed: str) -> object:
+    if typed == "null":
+        return None
+    if typed == "false" and _map_of(key) == "input.columns":
+        return False
+    if key in _LISTS and typed.startswith("[") and typed.endswith("]") and not _is_existing_path(key, typed):
+        return [_text(item) for item in _split_at_commas(typed[1:-1]) if item]
+    return _text(typed)
+
+
+def _overrides_for(key: str, typed: str) -> list[Override]:
+    """The override that one of a setting's comma-separated values gives, or the several that a range gives."""
+    is_text = key in _TEXT or _map_of(key) in _MAPS_OF_TEXT
+    is_range = re.fullmatch(r"range\([-\d., ]+\)", typed) is not None
+    if is_text and not is_range:
+        return [Override(key, typed, _text_value(key, typed))]
+    values = parse_values(typed)
+    if is_text:
+        values = [str(value) for value in values]
+    if key in _MAPS_OF_TEXT:
+        values = [_without_interpolation(value) for value in values]
+    if len(values) == 1:
+        return [Override(key, typed, values[0])]
+    return [Override(key, str(value), value) for value in values]
+
+
+def parse_setting(argument: str, *, sweeping: bool) -> list[Override]:
+    """One override for each value that `key=value` gives. A `+` before the key is allowed, and never needed."""
+    if "=" not in argument:
+        raise Refused(f"{argument} is not a setting. Settings are key=value, as in input.path={argument}")
+    argument = argument.lstrip("+")
+    if argument.startswith("input.endings."):
+        key, typed = argument.rsplit("=", 1)  # A termination reason may hold "=", and an ending can't.
+    else:
+        key, typed = argument.split("=", 1)
+    if _is_existing_path(key, typed) or (key in _FREE_TEXT and not sweeping):
+        return _overrides_for(key, typed)
+    if typed.startswith("choice(") and typed.endswith(")"):
+        typed = typed.removeprefix("choice(").removesuffix(")")
+    return [override for part in _split_at_commas(typed) for override in _overrides_for(key, part)]
