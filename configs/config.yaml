@@ -1,7 +1,7 @@
 # Every setting, at its default. docs/settings.md explains each.
 defaults:
   - _self_
-  - recipe: null  # dapo, dr_grpo, rloo, trajectory, trl, or one of your own
+  - recipe: null  # A file in recipe/, such as dapo, or one of your own.
 
 # Included records train with a reward of exactly 0.
 train_on_truncation: false
@@ -14,7 +14,11 @@ train_on_all_fail: true
 train_on_all_pass: true
 train_on_zero_advantage: true
 
+# Your own rules.
 where: null
+rules: {}
+measures: []
+exclude_tasks: null
 
 input:
   path: null
@@ -25,19 +29,24 @@ input:
   columns: {}
   keep: []
   endings: {}
+  ending_when: {}
   default_reason: null
   order_by: null
   max_invalid_rate: 0.01
   on_conflict: refuse
+  grades: null
+  grades_key: null
 
 output:
   dir: null
   format: auto
   payload: true
   overwrite: false
+  incremental: false
 
 reward:
   weights: null
+  formula: null
   range: null
 
 penalty:
@@ -47,6 +56,7 @@ penalty:
     weight: 1.0
   length:
     weight: 0.0
+  terms: {}
 
 staleness:
   max_lag: null
@@ -62,12 +72,14 @@ groups:
   by: null
   size: null
   min_size: null
+  max_wait_runs: 1
 
 advantage:
   estimator: grpo
   epsilon: 1.0e-6
   ddof: 1
   keep_in_baseline: []
+  whiten: null
 
 batch:
   size: 64

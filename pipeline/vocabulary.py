@@ -2,15 +2,18 @@
 
 import re
 from functools import lru_cache
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
+
+# One rollout as its author wrote it: any fields, with any values.
+Record = dict[str, Any]
 
 Ending = Literal["done", "truncation", "timeout", "error", "discarded"]
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
 
-# In the order in which they apply.
+# TRANSITIONAL: use pipeline.stages.rules.DECISIONS.
 DECISIONS = (
     "invalid", "duplicate", "pending", "unknown_reason", "discarded",
-    "truncation", "timeout", "error", "ungraded", "off_policy", "filtered",
+    "truncation", "timeout", "error", "ungraded", "off_policy", "filtered", "untrainable",
     "withheld", "small_group", "all_fail", "all_pass", "zero_advantage", "remainder", "admitted",
 )  # fmt: skip
 
@@ -24,25 +27,38 @@ SCALAR_FIELDS = (
 # Two records that agree in all of these are copies of one trajectory.
 IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
 COUNT_FIELDS = ("step", "policy_step", "token_budget", "output_tokens", "input_tokens")
-FIELDS = (*SCALAR_FIELDS, "reward_components", "messages", "token_ids", "loss_mask", "logprobs")
+TOKEN_FIELDS = (
+    "token_ids", "loss_mask", "logprobs", "prompt_ids", "completion_ids", "completion_mask", "sequences",
+)  # fmt: skip
+# Every field that Admit reads, and that `input.columns` can map.
+FIELDS = (*SCALAR_FIELDS, "reward_components", "messages", "tools", *TOKEN_FIELDS)
+BUILT_IN_MEASURES = ("turns", "tool_calls", "sequence_tokens", "repetition")
 
 # What an admitted record gains.
 ADDED_COLUMNS = ("training_reward", "shaped_reward", "advantage", "group_index", "batch_id")
 DECISION_COLUMNS = (
-    "source", "row", *SCALAR_FIELDS, "ending", "decision", "detail", "counts_as_failure", "training_reward",
-    "shaped_reward", "advantage", "eval_outcome", "eval_reward", "group_key", "group_index", "batch_id",
+    "source", "row", *SCALAR_FIELDS, "ending", "decision", "detail", "counts_as_failure", "included",
+    "training_reward", "shaped_reward", "advantage", "eval_outcome", "eval_reward",
+    "group_key", "group_index", "batch_id",
 )  # fmt: skip
 
 # Working columns start with a character that no setting may use, so no kept field can collide with one.
 SOURCE_ENDING = "@source_ending"
 ORDER = "@order"
 COMPONENT = "@component:"
+# What is wrong with a record's token lists, or null; and whether it has any. Both are absent if no record has.
+TOKEN_FAULT = "@token_fault"
+HAS_TOKENS = "@has_tokens"
+
+# In `decisions`, these come before the name of each penalty, and of each reward component that a setting uses.
+PENALTY_COLUMN = "penalty_"
+COMPONENT_COLUMN = "component_"
 
 REASONS: dict[Ending, tuple[str, ...]] = {
     "done": ("ENV_DONE", "completed"),
     "truncation": (
-        "TRUNCATION", "LIMIT_REACHED", "MAX_STEPS", "MISSING_SUBMIT", "max_steps_exceeded", "transfer_limit_exceeded",
-        "delegation_limit_exceeded", "max_agent_hops_exceeded", "agent_cycle_detected",
+        "TRUNCATION", "LIMIT_REACHED", "MAX_STEPS", "MISSING_SUBMIT", "trajectory_cancelled", "max_steps_exceeded",
+        "transfer_limit_exceeded", "delegation_limit_exceeded", "max_agent_hops_exceeded", "agent_cycle_detected",
     ),
     "timeout": ("TIMEOUT",),
     "error": (
@@ -52,7 +68,7 @@ REASONS: dict[Ending, tuple[str, ...]] = {
     "discarded": ("STALE", "CANCELLED", "GOLDEN_PATCH", "execution_canceled"),
 }  # fmt: skip
 
-NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRESS"})
+NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRESS", "CANCELLING"})
 
 
 @lru_cache(maxsize=4096)
@@ -65,6 +81,7 @@ _ENDING_BY_CODE = {code_of(reason): ending for ending, reasons in REASONS.items(
 
 
 def ending_of(reason: str) -> Ending | None:
+    """The ending of a reason in the built-in vocabularies, or None if it is in neither."""
     code = code_of(reason)
     return "error" if code.startswith("SANDBOX_") else _ENDING_BY_CODE.get(code)
 

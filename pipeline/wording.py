@@ -1,8 +1,56 @@
-"""Decisions in words, and the setting that governs each."""
+"""The parts of messages: counted nouns, and settings and commands that can be pasted into a shell."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
+# What Hydra takes for text, in a list or map, without quotes.
+_PLAIN_WORD = re.compile(r"[A-Za-z_/][\w./-]*", re.ASCII)
+
+
+def plural(number: int, noun: str) -> str:
+    """A number with its noun: `1 batch`, `1,200 batches`."""
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def _hydra_value(value: object, *, nested: bool) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(_hydra_value(item, nested=True) for item in value) + "]"
+    if isinstance(value, str) and nested and not _PLAIN_WORD.fullmatch(value):
+        return "'" + value.replace("'", "\\'") + "'"
+    return str(value)
+
+
+def setting(key: str, value: object) -> str:
+    """`key=value` as it is typed after `admit run`, quoted for a shell where it has to be."""
+    return shlex.quote(f"{key}={_hydra_value(value, nested=False)}")
+
+
+def command(*words: object) -> str:
+    """An `admit` command as it is typed into a shell: `command("report", path)`."""
+    return shlex.join(["admit", *map(str, words)])
+
+
+def place_of(record: Mapping[str, Any]) -> str:
+    """Where a row of `decisions` came from: `<source>:<row>`."""
+    return f"{record['source']}:{record['row']}"
+
+
+def describe_record(record: Mapping[str, Any]) -> str:
+    """A row of `decisions` by its id and its place, or by its place alone if it has no id."""
+    place = place_of(record)
+    return place if record["trajectory_id"] == place else f"{record['trajectory_id']} ({place})"
+
+
+# TRANSITIONAL: all below goes. Use stages.rules.rule_for, plural, and the models' own words.
 MEANINGS = {
     "invalid": "can't be read",
     "duplicate": "another copy is kept",
@@ -15,6 +63,7 @@ MEANINGS = {
     "ungraded": "finished with no grade",
     "off_policy": "sampled by a policy too old, too new or unknown",
     "filtered": "didn't pass the filter",
+    "untrainable": "its tokens can't train",
     "withheld": "the failure limit tripped",
     "small_group": "too few of its group are eligible",
     "all_fail": "its whole group failed",
@@ -44,15 +93,6 @@ _SETTINGS = {
 
 def admitting_setting(decision: str) -> str | None:
     return _SETTINGS.get(decision)
-
-
-def place_of(record: Mapping[str, Any]) -> str:
-    return f"{record['source']}:{record['row']}"
-
-
-def describe_record(record: Mapping[str, Any]) -> str:
-    place = place_of(record)
-    return place if record["trajectory_id"] == place else f"{record['trajectory_id']} ({place})"
 
 
 def describe_trip(trip: Mapping[str, Any]) -> str:

@@ -1,197 +1,67 @@
 """The settings that decide what trains. They are the same for files, `admit()` and `Gate`."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, Self, TypedDict, Unpack
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
-from pipeline.errors import did_you_mean
-from pipeline.vocabulary import FIELDS, SCALAR_FIELDS, Ending, code_of, ending_of
+from pipeline.config.expressions import COMPONENT_PREFIX, Expression
+from pipeline.config.functions import function_name, is_function
+from pipeline.config.policy_sections import (
+    Advantage,
+    Batching,
+    FailureLimit,
+    Groups,
+    Penalty,
+    Reading,
+    Reward,
+    Staleness,
+)
+from pipeline.config.sections import Location, NullIsUnset, OneOrMany, Section, Sql, first_problem, section
+from pipeline.errors import Refused, did_you_mean
+from pipeline.vocabulary import (
+    BUILT_IN_MEASURES,
+    COMPONENT_COLUMN,
+    DECISION_COLUMNS,
+    PENALTY_COLUMN,
+    SCALAR_FIELDS,
+    kept_name,
+)
 
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-# The bounds keep every sum and product of settings finite.
-Number = Annotated[float, Field(ge=-1e100, le=1e100, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
-Weight = Annotated[Number, Field(ge=0)]
-Count = Annotated[int, Field(ge=0, le=2**53), BeforeValidator(_not_a_flag)]
-Size = Annotated[Count, Field(ge=1)]
-FieldPath = Annotated[str, Field(pattern=r"^[^@^*]")]
-OneOrMany = BeforeValidator(_as_list)
-
-
-class UnknownSetting(ValueError):
-    def __init__(self, key: str, value: Any, known: list[str]) -> None:
-        while isinstance(value, dict) and value:
-            inner, value = next(iter(value.items()))
-            key = f"{key}.{inner}"
-        self.key, self.known = key, known
-        super().__init__(self.below(""))
-
-    def below(self, section: str) -> str:
-        """The message, with keys spelt from the top."""
-        key, known = section + self.key, [section + name for name in self.known]
-        if key.partition(".")[0] == "recipe":
-            return (
-                "recipe is not a setting but a choice of file: recipe=<name> on the command line, or `- override "
-                "recipe: <name>` in a config's defaults. A recipe file starts with the line `# @package _global_`."
-            )
-        if key in known:
-            return f"{key} has to be nested here, one level for each dot."
-        misplaced = [name for name in known if name.endswith(f".{self.key}")]
-        hint = f" Did you mean {misplaced[0]}?" if misplaced else did_you_mean(key, [*known, "recipe"])
-        return f"{key} is not a setting.{hint}"
+# TRANSITIONAL: import the sections from pipeline.config.policy_sections.
+__all__ = ["Advantage", "Batching", "FailureLimit", "Penalty", "Policy", "Reading", "Reward", "Staleness"]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+class PolicyArguments(TypedDict, total=False):
+    """What `Policy(...)` takes, for type checkers: a section may be given as a dict."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise UnknownSetting(str(key), given[key], cls.dotted_keys())
-        return given
-
-    @classmethod
-    def dotted_keys(cls) -> list[str]:
-        """Every setting in this section, as a dotted key."""
-        keys = []
-        for name, field in cls.model_fields.items():
-            inner = field.annotation
-            nested = inner.dotted_keys() if isinstance(inner, type) and issubclass(inner, Section) else []
-            keys += [name, *(f"{name}.{key}" for key in nested)]
-        return keys
-
-
-def section(model: type[Section]) -> Any:
-    return Field(default_factory=model.model_construct)
-
-
-class Reading(Section):
-    """How records are understood, wherever they come from."""
-
-    columns: dict[str, FieldPath | Literal[False]] = {}
-    keep: Annotated[tuple[FieldPath, ...], OneOrMany] = ()
-    endings: dict[str, Ending] = {}
-    default_reason: str | None = None
-    order_by: FieldPath | None = None
-    max_invalid_rate: Annotated[Weight, Field(le=1)] = 0.01
-    on_conflict: Literal["refuse", "latest", "keep_all"] = "refuse"
-
-    @field_validator("columns", mode="before")
-    @classmethod
-    def _mapped_fields(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given or {}
-        for field in given.keys() - FIELDS:
-            raise ValueError(f"{field} is not a field that Admit reads.{did_you_mean(str(field), FIELDS)}")
-        return {field: path for field, path in given.items() if path is not None}
-
-    @field_validator("endings", mode="before")
-    @classmethod
-    def _codes(cls, given: Any) -> Any:
-        return {code_of(str(code)): end for code, end in given.items()} if isinstance(given, dict) else given or {}
-
-    @model_validator(mode="after")
-    def _default_is_known(self) -> Self:
-        reason = self.default_reason
-        if reason is not None and code_of(reason) not in self.endings and not ending_of(reason):
-            raise ValueError(
-                f"input.default_reason={reason} is not a known reason. "
-                f"Use one such as ENV_DONE, or add it with +input.endings.{code_of(reason)}=done."
-            )
-        return self
-
-
-class Reward(Section):
-    weights: Annotated[dict[str, Number], Field(min_length=1)] | None = None
-    range: tuple[Number, Number] | None = None
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.range and self.range[0] >= self.range[1]:
-            raise ValueError(f"reward.range is [low,high] with low below high, not {list(self.range)}.")
-        return self
-
-
-class Overlong(Section):
-    max_tokens: Size | None = None
-    buffer: Size | None = None
-    weight: Weight = 1.0
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if (self.max_tokens is None) != (self.buffer is None) or (self.weight != 1 and self.buffer is None):
-            raise ValueError("set both penalty.overlong.max_tokens and penalty.overlong.buffer.")
-        if self.max_tokens and self.buffer and self.buffer > self.max_tokens:
-            raise ValueError(
-                f"penalty.overlong.buffer ({self.buffer}) can't exceed penalty.overlong.max_tokens ({self.max_tokens})."
-            )
-        return self
-
-
-class Length(Section):
-    weight: Weight = 0.0
-
-
-class Penalty(Section):
-    overlong: Overlong = section(Overlong)
-    length: Length = section(Length)
-
-
-class Staleness(Section):
-    max_lag: Count | None = None
-    current_step: Count | None = None
-
-
-class FailureLimit(Section):
-    max_failures: Count | None = None
-    window: Size | None = 100
-    max_rate: Annotated[Number, Field(gt=0, le=1)] = 0.5
-    on_trip: Literal["stop", "drop_run"] = "stop"
-
-
-class Groups(Section):
-    by: Annotated[tuple[FieldPath, ...], Field(min_length=1), OneOrMany] | None = None
-    size: Size | None = None
-    min_size: Size | None = None
-
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
-        if self.size and self.min_size and self.min_size > self.size:
-            raise ValueError(f"groups.min_size ({self.min_size}) can't exceed groups.size ({self.size}).")
-        return self
-
-    @property
-    def smallest(self) -> int:
-        return self.min_size or max((self.size or 0) // 2, 1)
-
-
-class Advantage(Section):
-    estimator: Literal["grpo", "dr_grpo", "rloo", "none"] = "grpo"
-    epsilon: Weight = 1e-6
-    ddof: Annotated[Count, Field(le=1)] = 1
-    keep_in_baseline: Annotated[tuple[Literal["truncation", "timeout"], ...], OneOrMany] = ()
-
-
-class Batching(Section):
-    size: Size = 64
-    drop_last: bool = False
-    max_tokens: Size | None = None
-    shuffle_seed: Count | None = None
+    train_on_truncation: bool
+    train_on_timeout: bool
+    train_on_error: bool
+    density_aware_training: bool
+    train_on_all_fail: bool
+    train_on_all_pass: bool
+    train_on_zero_advantage: bool
+    where: str | None
+    rules: Mapping[str, str | None]
+    measures: Sequence[str]
+    exclude_tasks: str | None
+    input: Reading | Mapping[str, object]
+    reward: Reward | Mapping[str, object]
+    penalty: Penalty | Mapping[str, object]
+    staleness: Staleness | Mapping[str, object]
+    failure_limit: FailureLimit | Mapping[str, object]
+    groups: Groups | Mapping[str, object]
+    advantage: Advantage | Mapping[str, object]
+    batch: Batching | Mapping[str, object]
 
 
 class Policy(Section):
-    """What trains, with which reward, in which batches. Sections are given as dicts: `Policy(groups={"size": 8})`."""
+    """What trains, with which reward, in which batches. Sections are given as dicts: `Policy(groups={"size": 8})`.
+
+    A misspelt, out-of-range or contradictory setting raises `Refused`. docs/settings.md explains every key.
+    """
 
     train_on_truncation: bool = False
     train_on_timeout: bool = False
@@ -200,7 +70,10 @@ class Policy(Section):
     train_on_all_fail: bool = True
     train_on_all_pass: bool = True
     train_on_zero_advantage: bool = True
-    where: str | None = None
+    where: Sql | None = None
+    rules: Annotated[dict[str, Sql], NullIsUnset] = Field(default_factory=dict)
+    measures: Annotated[tuple[str, ...], OneOrMany] = ()
+    exclude_tasks: Location | None = None
     input: Reading = section(Reading)
     reward: Reward = section(Reward)
     penalty: Penalty = section(Penalty)
@@ -210,30 +83,114 @@ class Policy(Section):
     advantage: Advantage = section(Advantage)
     batch: Batching = section(Batching)
 
+    # Functions that only a stored file names. They are never imported.
+    _unnamed_code: frozenset[str] = PrivateAttr(frozenset())
+
+    def __init__(self, /, **settings: Unpack[PolicyArguments]) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise first_problem(error) from None
+
+    @field_validator("measures")
+    @classmethod
+    def _are_measures(cls, measures: tuple[str, ...]) -> tuple[str, ...]:
+        for name in measures:
+            if name not in BUILT_IN_MEASURES and not is_function(name):
+                raise ValueError(
+                    f"{name} is not a measure.{did_you_mean(name, BUILT_IN_MEASURES)} "
+                    f"Choose from {', '.join(BUILT_IN_MEASURES)}, or name your own as file.py:function."
+                )
+        return tuple(dict.fromkeys(measures))
+
     @model_validator(mode="after")
-    def _effective(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.density_aware_training:
             object.__setattr__(self, "train_on_truncation", True)
+        if self.advantage.estimator == "gdpo" and not self.reward.weights:
+            raise ValueError("advantage.estimator=gdpo compares components. Name each one in reward.weights.")
+        for expression in self.expressions:
+            expression.check(other_fields=(*self.kept_fields, *self.measure_names))
+        self._refuse_clashing_columns()
         return self
 
-    @field_validator("where")
-    @classmethod
-    def _is_a_predicate(cls, where: str | None) -> str | None:
-        if where is not None:
-            from pipeline.config.expressions import parse  # Only a policy with `where` needs Polars this early.
+    def _refuse_clashing_columns(self) -> None:
+        """SQL doesn't tell columns apart by case, so neither does this."""
+        taken = {name.lower() for name in ("run", *DECISION_COLUMNS, *map(kept_name, self.kept_fields))}
+        added = {
+            "measures": self.measure_names,
+            "penalty": [PENALTY_COLUMN + name for name in self.penalty.names],
+            "reward_components": [COMPONENT_COLUMN + name for name in self.component_names],
+        }
+        for key, names in added.items():
+            for name in names:
+                if name.lower() in taken:
+                    raise ValueError(f"{key} would give decisions a second column named {name}. Rename one of them.")
+                taken.add(name.lower())
 
-            parse(where)
-        return where
-
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Policy":
-        """The policy within a job's settings, such as a manifest's `config`."""
-        reading = {key: value for key, value in config.get("input", {}).items() if key in Reading.model_fields}
-        values = {key: value for key, value in config.items() if key in Policy.model_fields}
-        return Policy.model_validate(values | {"input": reading})
+    def from_config(cls, config: Mapping[str, Any], *, code: Collection[str] = ()) -> "Policy":
+        """The policy within stored settings, such as a manifest's `config`.
+
+        A stored file may be somebody else's, so the functions that it names won't run unless `code` names them too.
+        """
+        stored_input = config.get("input", {})
+        reading = {key: value for key, value in stored_input.items() if key in Reading.model_fields}
+        values: Any = {key: value for key, value in config.items() if key in Policy.model_fields}
+        # In memory there are no paths, so a field that came from one has to come from the record.
+        from_path = re.compile(stored_input.get("path_fields") or "").groupindex
+        reading["keep"] = [*reading.get("keep", ()), *(name for name in from_path if name not in SCALAR_FIELDS)]
+        policy = Policy(**values | {"input": reading})
+        policy._unnamed_code = frozenset(policy.functions) - set([code] if isinstance(code, str) else code)
+        return policy
+
+    def with_code(self, *names: str) -> Self:
+        """This policy, allowed to run these functions. One that was read from a run names some, but runs none."""
+        allowed = self.model_copy()
+        allowed._unnamed_code = self._unnamed_code - set(names)
+        return allowed
+
+    def refuse_unnamed_code(self) -> None:
+        """Raise `Refused` if applying this policy would run a function that only a stored file names."""
+        if self._unnamed_code:
+            names = ", ".join(map(repr, sorted(self._unnamed_code)))
+            raise Refused(
+                f"This policy was read from a file, and Admit runs no code that only a file names. If you trust {names}"
+                f", name it again: policy.with_code({names}), or Gate.restore(path, code=[{names}])."
+            )
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """The user's own measures and estimator, as they were named."""
+        return tuple(filter(is_function, (*self.measures, self.advantage.estimator)))
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Every SQL expression that is set."""
+        predicates = {"where": self.where}
+        predicates |= {f"rules.{name}": sql for name, sql in self.rules.items()}
+        predicates |= {f"input.ending_when.{ending}": sql for ending, sql in self.input.ending_when.items()}
+        numbers = {"reward.formula": self.reward.formula}
+        numbers |= {f"penalty.terms.{name}": sql for name, sql in self.penalty.terms.items()}
+        return [
+            *(Expression(key, sql, "predicate") for key, sql in predicates.items() if sql is not None),
+            *(Expression(key, sql, "number") for key, sql in numbers.items() if sql is not None),
+        ]
+
+    @property
+    def measure_names(self) -> tuple[str, ...]:
+        """The column of each measure, in the order of `measures`."""
+        return tuple(map(function_name, self.measures))
+
+    @property
+    def component_names(self) -> tuple[str, ...]:
+        """The reward components that a weight or an expression uses, sorted."""
+        used = {name for expression in self.expressions for name in expression.fields} - set(self.kept_fields)
+        names = {name.removeprefix(COMPONENT_PREFIX) for name in used if name.startswith(COMPONENT_PREFIX)}
+        return tuple(sorted(names.union(self.reward.weights or ())))
 
     @property
     def kept_fields(self) -> tuple[str, ...]:
-        """The fields beyond the standard ones that `decisions` carries."""
-        grouped = (field for field in self.groups.by or () if field != "source")
-        return tuple(field for field in dict.fromkeys((*self.input.keep, *grouped)) if field not in SCALAR_FIELDS)
+        """The input fields beyond the standard ones that `decisions` carries."""
+        grouped = [name for name in self.groups.by or () if name != "source" and name not in self.measure_names]
+        return tuple(name for name in dict.fromkeys((*self.input.keep, *grouped)) if name not in SCALAR_FIELDS)

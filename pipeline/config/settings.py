@@ -1,23 +1,29 @@
 """A batch job's settings: a policy, plus where to read, where to write and what runs it."""
 
 import re
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from pipeline.config.policy import OneOrMany, Policy, Reading, Section, Size, UnknownSetting, section
-from pipeline.errors import Refused
+from pipeline.config.policy import Policy
+from pipeline.config.policy_sections import Reading
+from pipeline.config.sections import FieldPath, Location, OneOrMany, Section, Size, section
 from pipeline.vocabulary import SCALAR_FIELDS
 
-Location = Annotated[str, Field(min_length=1)]
+Locations = Annotated[tuple[Location, ...], Field(min_length=1), OneOrMany]
 
 
 class Input(Reading):
-    path: Annotated[tuple[Location, ...], Field(min_length=1), OneOrMany] | None = None
+    """`input`, with the settings that only files need."""
+
+    path: Locations | None = None
     format: str = "auto"
     path_fields: str | None = None
     scorer: str | None = None
     encoding: str = "utf-8"
+    grades: Locations | None = None
+    grades_key: Annotated[tuple[FieldPath, ...], Field(min_length=1), OneOrMany] | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -38,19 +44,32 @@ class Input(Reading):
             raise ValueError(f"is not a regular expression: {error}") from error
         return pattern
 
+    @model_validator(mode="after")
+    def _key_has_grades(self) -> Self:
+        if self.grades_key and not self.grades:
+            raise ValueError("input.grades_key says how to join grades. Name their files in input.grades.")
+        return self
+
 
 class Output(Section):
+    """`output`: the run folder."""
+
     dir: Location | None = None
     format: Literal["auto", "jsonl", "parquet"] = "auto"
     payload: bool = True
     overwrite: bool = False
+    incremental: bool = False
 
 
 class Ray(Section):
+    """`ray`: the cluster that `engine=ray` joins."""
+
     address: str | None = None
 
 
 class Settings(Policy):
+    """Everything that `admit run` can be told."""
+
     input: Input = section(Input)
     output: Output = section(Output)
     engine: Literal["local", "ray"] = "local"
@@ -59,26 +78,23 @@ class Settings(Policy):
 
     @property
     def kept_fields(self) -> tuple[str, ...]:
+        """A policy's kept fields, and those that come from paths or that grades are joined by."""
         from_path = re.compile(self.input.path_fields or "").groupindex
-        return tuple(dict.fromkeys((*super().kept_fields, *(name for name in from_path if name not in SCALAR_FIELDS))))
+        names = dict.fromkeys((*super().kept_fields, *from_path, *(self.input.grades_key or ())))
+        return tuple(name for name in names if name not in SCALAR_FIELDS)
 
-    def result_settings(self) -> dict[str, Any]:
+    def result_settings(self) -> Mapping[str, object]:
         """The settings that shape a run's content, as opposed to where and how it is made."""
-        return self.model_dump(
+        values = self.model_dump(
             mode="json",
             exclude_defaults=True,
             exclude={"input": {"path"}, "output": {"dir", "overwrite"}, "engine": True, "workers": True, "ray": True},
         )
+        if self.rules:  # The first rule that fails is the one named, so their order counts.
+            values["rules"] = list(self.rules.items())
+        return values
 
 
-def validate_settings(config: dict[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(config)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
-        if isinstance(cause := problem.get("ctx", {}).get("error"), UnknownSetting):
-            raise Refused(f"{cause.below(key and key + '.')} `admit run --cfg job` lists them all.") from None
-        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        given = "" if isinstance(problem["input"], dict) else f"={problem['input']}"
-        raise Refused(f"{key}{given}: {message}" if given or key not in message else message) from None
+def validate_settings(config: Mapping[Any, Any]) -> Settings:
+    """Composed or stored values as `Settings`. Raises `Refused`, naming the first key that is wrong."""
+    return Settings(**{str(key): value for key, value in config.items()})

@@ -117,7 +117,7 @@ def _public_columns(schema: tuple[tuple[str, pl.DataType], ...], kept: tuple[str
             columns[name] = pl.col(name).cast(pl.Int64)
         else:
             columns[name] = pl.col(name).cast(pl.String) if is_coded(types[name]) and not coded else pl.col(name)
-    columns |= evaluation_columns() | {"counts_as_failure": failure_limit.IS_FAILURE}
+    columns |= evaluation_columns() | {"counts_as_failure": failure_limit.IS_FAILURE, "included": rewards.INCLUDED}
     if not coded:
         columns["eval_outcome"] = columns["eval_outcome"].cast(pl.String)
     return [column.alias(name) for name, column in columns.items()]

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.config.expressions import parse
+from pipeline.config.expressions import Expression
 from pipeline.config.policy import Policy, Staleness
 from pipeline.errors import Refused
 from pipeline.stages.columns import UNDECIDED, first_that_applies, is_coded, record_id, require
@@ -21,7 +21,7 @@ def is_off_policy(frame: pl.DataFrame, staleness: Staleness) -> pl.Expr:
 
 def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.Expr:
     fields = {}
-    for name in parse(where).meta.root_names():
+    for name in Expression("where", where, "predicate").fields:
         if name == "trajectory_id":
             fields[name] = record_id(frame)
             continue
@@ -39,7 +39,7 @@ def _fails_where(frame: pl.DataFrame, where: str, kept: tuple[str, ...]) -> pl.E
         fields[name] = column.cast(pl.String) if is_coded(frame.schema[kept_name(name)]) else column
     try:
         values = frame.select("row", **fields)
-        passes = values.with_columns(parse(where, values.schema).alias("@passes"))["@passes"]
+        passes = values.with_columns(Expression("where", where, "predicate").parsed.alias("@passes"))["@passes"]
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
         raise Refused(f"where can't be applied: {cause}. Ids are text, so write task_id = '7'.") from None

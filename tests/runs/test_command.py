@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from pipeline.config.settings import Settings
-from tests.support import ADMIT, ROOT, SAMPLE, decisions, manifest, record, refusal, write_jsonl
+from tests.support import ADMIT, ROOT, decisions, manifest, record, refusal, write_jsonl
 
 RUN = ("run", "input.path=in.jsonl", "output.dir=out")
 
@@ -47,7 +47,8 @@ def test_the_config_file_holds_every_default(cli):
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml")))
 def test_every_recipe_changes_the_policy(cli, recipe):
-    assert cli("run", f"input.path={SAMPLE}", "output.dir=out", f"recipe={recipe}").code == 0
+    write_jsonl("in.jsonl", [record(n, output_tokens=5, reward_components={"a": n}) for n in (0, 1)])
+    assert cli("run", "input.path=in.jsonl", "output.dir=out", f"recipe={recipe}", "reward.weights={a:1}").code == 0
     assert Settings(**manifest("out")["config"]).result_settings()
 
 
