@@ -4,9 +4,9 @@ from pipeline import storage
 from pipeline.config.settings import validate_settings
 from pipeline.engines.local import Progress
 from pipeline.errors import FailureLimitExceeded, Refused
+from pipeline.runs.folder import RunFolder
 from pipeline.runs.job import build, opened, run_into
 from pipeline.runs.job_input import JobInput
-from pipeline.runs.manifest import RunFolder
 from pipeline.wording import describe_outcome
 
 

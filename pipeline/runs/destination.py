@@ -10,7 +10,8 @@ from pathlib import Path
 from pipeline import storage
 from pipeline.engines.local import Progress
 from pipeline.errors import AdmitError, Refused
-from pipeline.runs.manifest import MANIFEST, REPORT, Manifest, RunFolder, encode, normal_path, open_folder
+from pipeline.runs.folder import MANIFEST, REPORT, SUBFOLDERS, RunFolder, normal_path, open_folder
+from pipeline.runs.manifest import Manifest
 from pipeline.storage import atomic
 
 _WRITTEN = ("decisions/part-", "admitted/part-", ".scratch-")
@@ -41,7 +42,7 @@ class LocalDestination:
         return open_folder(self.path)
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
-        own = {MANIFEST, REPORT, *run.manifest["files"], *run.listed}
+        own = {MANIFEST, REPORT, *SUBFOLDERS, *run.listed}
         for found in sorted(Path(self.path).rglob("*")):
             if (name := found.relative_to(self.path).as_posix()) not in own:
                 raise _foreign(self.path, name)
@@ -51,7 +52,7 @@ class LocalDestination:
         return folder
 
     def commit(self, manifest: Manifest) -> None:
-        (written := Path(self.staging, MANIFEST)).write_bytes(encode(manifest))
+        (written := Path(self.staging, MANIFEST)).write_bytes(manifest.encode())
         atomic.flush(written)
         # Looked at again: building may have taken hours.
         if run := self.existing():
@@ -90,7 +91,7 @@ class RemoteDestination:
         from pipeline.storage import s3
 
         try:
-            s3.create(f"{self.path}/{MANIFEST}", encode(manifest))
+            s3.create(f"{self.path}/{MANIFEST}", manifest.encode())
         except FileExistsError:
             raise Refused(f"Another job finished a run in {self.path} first. Use another prefix.") from None
 

@@ -11,8 +11,8 @@ from pipeline.config.settings import Settings
 from pipeline.engines.local import Engine, LocalEngine, Progress
 from pipeline.errors import Refused
 from pipeline.runs.destination import Destination, destination, refuse_if_it_holds
+from pipeline.runs.folder import RunFolder, normal_path
 from pipeline.runs.job_input import JobInput, digest
-from pipeline.runs.manifest import RunFolder, normal_path
 from pipeline.runs.writing import write_run
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
 
@@ -75,12 +75,12 @@ def _finished_before(settings: Settings, rollouts: JobInput, place: Destination)
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
     if (run := place.existing()) is None:
         return None
-    same = run.manifest["key"] == rollouts.key_for(settings, run)
+    same = run.manifest.key == rollouts.key_for(settings, run)
     if same and run.is_whole():
         return run
     place.refuse_unless_replaceable(run)
     if not (same or settings.output.overwrite):
-        same_input = [file["fingerprint"] for file in run.manifest["inputs"]] == rollouts.fingerprints(run)
+        same_input = [file.fingerprint for file in run.manifest.inputs] == rollouts.fingerprints(run)
         raise Refused(
             f"output.dir={settings.output.dir} holds a run with other {'settings' if same_input else 'input'}. "
             "Use another folder, or set output.overwrite=true to replace it."

@@ -9,14 +9,15 @@ import xxhash
 
 from pipeline.config.settings import Settings
 from pipeline.engines.local import Engine, Progress, reported
-from pipeline.runs.manifest import RunFolder
+from pipeline.runs.folder import RunFolder
+from pipeline.runs.manifest import InputEntry
 from pipeline.sources import scan
 from pipeline.sources.assembly import Assembly
 from pipeline.sources.companion_files import hashes_beside
 from pipeline.sources.discovery import Discovery
-from pipeline.sources.pieces import Report
 from pipeline.sources.request import request_for
 from pipeline.sources.spans import fingerprint
+from pipeline.sources.tasks import FileSummary
 from pipeline.stages.decide import decide, prepare
 
 
@@ -31,7 +32,7 @@ class JobInput:
         """`jobs` have the same `input` settings."""
         self.files, self._found, self._jobs = found.files, found, jobs
         self.engine, self.scratch, self.progress = engine, scratch, progress
-        self.reports: list[Report] = []
+        self.summaries: list[FileSummary] = []
 
     def records_for(self, job: Settings) -> pl.DataFrame:
         """The narrow table, with the decisions that no policy can change. It is not kept beyond the last job."""
@@ -51,7 +52,7 @@ class JobInput:
         records = prepare(assembly.tables(reported(results, total, self.progress, "Reading")), settings)
         for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
             decide(records.head(1), job)
-        self.reports = list(assembly.reports.values())
+        self.summaries = list(assembly.summaries.values())
         return records
 
     @cached_property
@@ -61,9 +62,11 @@ class JobInput:
 
     def fingerprints(self, earlier: RunFolder | None = None) -> list[str]:
         """Until the input has been read, it takes an `earlier` run to say which files beside it count."""
-        if self.reports or earlier is None:
-            return [fingerprint(self.files[each.file], each.block_hashes, each.beside) for each in self.reports]
-        names = {entry["source"]: entry.get("beside", ()) for entry in earlier.manifest["inputs"]}
+        if self.summaries or earlier is None:
+            return [
+                fingerprint(self.files[each.file], each.block_hashes, each.companion_hashes) for each in self.summaries
+            ]
+        names = {entry.source: entry.companions for entry in earlier.manifest.inputs}
         beside = (hashes_beside(file, names.get(file.source, ())) for file in self.files)
         return list(map(fingerprint, self.files, self._block_hashes, beside))
 
@@ -72,9 +75,27 @@ class JobInput:
         names = [file.path if job.input.path_fields else file.source for file in self.files]
         return digest(job.result_settings(), names, self.fingerprints(earlier))
 
+    def entries(self) -> list[InputEntry]:
+        return [
+            InputEntry(
+                source=file.source,
+                path=file.path,
+                bytes=file.size,
+                fingerprint=digest,
+                format=summary.format,
+                records=summary.records,
+                companions=tuple(summary.companion_hashes),
+            )
+            for file, digest, summary in zip(self.files, self.fingerprints(), self.summaries, strict=True)
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for summary in self.summaries for note in summary.notes))
+
     @property
     def passed_over(self) -> dict[str, str]:
         on_reading = {
-            self.files[report.file].source: report.passed_over for report in self.reports if report.passed_over
+            self.files[report.file].source: report.passed_over for report in self.summaries if report.passed_over
         }
         return self._found.passed_over | on_reading

@@ -1,134 +1,246 @@
-"""`manifest.json`, and opening a run folder by it."""
+"""`manifest.json`: what was run, on what, and with which result. Importing it is cheap: no Polars, no pydantic."""
 
+import dataclasses
 import json
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import count, takewhile
-from typing import Any
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
-from pipeline import storage
+import msgspec
+
+from pipeline import __version__
 from pipeline.errors import Refused
+from pipeline.stages.totals import Caution, Totals
+from pipeline.stages.trips import FailureCause, Trip
+from pipeline.vocabulary import Status
+from pipeline.wording import plural
 
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-REPORT = "report.html"
-_KEYS = (
-    "status", "key", "created", "config", "records", "decisions", "counted", "failures", "trips", "failure_causes",
-    "group_key", "groups", "batches", "mean_training_reward", "cautions", "payload", "files", "notes", "inputs",
-    "passed_over",
-)  # fmt: skip
+if TYPE_CHECKING:
+    from pipeline.config.settings import Settings
+    from pipeline.runs.folder import MANIFEST as MANIFEST  # TRANSITIONAL
+    from pipeline.runs.folder import REPORT as REPORT
+    from pipeline.runs.folder import RunFolder as RunFolder
+    from pipeline.runs.folder import damage_in as damage_in
+    from pipeline.runs.folder import is_run_or_sweep as is_run_or_sweep
+    from pipeline.runs.folder import normal_path as normal_path
+    from pipeline.runs.folder import open_folder as open_folder
+    from pipeline.runs.folder import open_folders as open_folders
+    from pipeline.runs.folder import refuse_as_output as refuse_as_output
 
-Manifest = dict[str, Any]
-
-
-def encode(manifest: Manifest) -> bytes:
-    return json.dumps(manifest, indent=2).encode() + b"\n"
-
-
-def normal_path(path: str | os.PathLike[str]) -> str:
-    given = storage.absolute(os.fspath(path))
-    return given if storage.is_remote(given) else os.path.realpath(given)
+FORMAT_VERSION = 2
+PayloadFormat = Literal["jsonl", "parquet"]
 
 
-@dataclass(frozen=True)
-class RunFolder:
-    """A finished run. Its files' names hold its key, so those of a run that replaced it are never read as its own."""
+class StoredFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A file in a run folder. Its size tells a reader whether it is whole."""
 
+    name: str
+    records: int
+    bytes: int
+    # Only for `admitted/`.
+    first_batch: int | None = None
+    last_batch: int | None = None
+
+
+class StoredFiles(msgspec.Struct, frozen=True, kw_only=True):
+    """The files of each of a run's subfolders, in order."""
+
+    decisions: tuple[StoredFile, ...] = ()
+    admitted: tuple[StoredFile, ...] = ()
+
+
+class Payload(msgspec.Struct, frozen=True, kw_only=True):
+    """How `admitted/` holds the records."""
+
+    format: PayloadFormat
+    # Fields that no one Parquet type holds exactly, and which are therefore JSON text.
+    json_text_fields: tuple[str, ...] = ()
+
+
+class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An input file as it was read: enough to tell whether it has changed, and to fetch its records again."""
+
+    source: str
     path: str
-    manifest: Manifest
+    bytes: int
+    fingerprint: str
+    # jsonl, json, parquet, csv, or an importer's name.
+    format: str
+    records: int
+    # The other files that its importer looked for, by their paths from its folder.
+    companions: tuple[str, ...] = msgspec.field(default=(), name="beside")
+    # While the file system still gives this, the file need not be hashed again. Format 1 has none.
+    stamp: str | None = None
+    # Whether its records can be read from where they lie. Any other file is converted to a scratch file first.
+    in_place: bool = False
+    # The values that its path gives to those of its records that lack them.
+    folder_fields: dict[str, Any] = {}
+    # Whether some record may already have a field that is added on the way to `admitted/`.
+    has_added_fields: bool = False
 
-    def damaged(self, fault: str) -> Refused:
-        return Refused(
-            f"The run folder {self.path} is damaged, or was replaced while it was open: {fault}. "
-            "Open it again, or delete it and repeat the command that made it."
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    """A run's manifest. The attributes are the keys of `manifest.json`, but for `group_fields`."""
+
+    # The format in which the run was stored, also after a migration.
+    format_version: int
+    admit_version: str
+    created: str
+    # Equal for two runs exactly when their settings, code and input are.
+    key: str
+    # The effective settings as JSON. `settings` has them typed.
+    config: dict[str, Any]
+    # For a sweep's job: the settings that the sweep varies, as they were typed.
+    swept: dict[str, str] = {}
+    status: Status
+    records: int
+    decisions: dict[str, int]
+    counted: int
+    failures: int
+    trips: tuple[Trip, ...]
+    failure_causes: tuple[FailureCause, ...]
+    # The fields whose values a group's records share.
+    group_fields: tuple[str, ...] = msgspec.field(name="group_key")
+    groups: int
+    batches: int
+    mean_training_reward: float | None
+    cautions: tuple[Caution, ...]
+    # None if there is no `admitted/`.
+    payload: Payload | None
+    files: StoredFiles
+    notes: tuple[str, ...]
+    # Empty for a gate's spool.
+    inputs: tuple[InputEntry, ...]
+    # Why each file that was found but not read was left, by its source name.
+    passed_over: dict[str, str]
+
+    @classmethod
+    def new(
+        cls,
+        *,
+        key: str,
+        settings: "Settings",
+        status: Status,
+        totals: Totals,
+        trips: Sequence[Trip] = (),
+        failure_causes: Sequence[FailureCause] = (),
+        group_fields: Sequence[str] = (),
+        files: StoredFiles | None = None,
+        payload: Payload | None = None,
+        notes: Sequence[str] = (),
+        inputs: Sequence[InputEntry] = (),
+        passed_over: Mapping[str, str] | None = None,
+    ) -> "Manifest":
+        """The manifest of decisions that were made just now, by a job or by a gate."""
+        return cls(
+            format_version=FORMAT_VERSION,
+            admit_version=__version__,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            key=key,
+            config=settings.model_dump(mode="json"),
+            status=status,
+            trips=tuple(trips),
+            failure_causes=tuple(failure_causes),
+            group_fields=tuple(group_fields),
+            files=files or StoredFiles(),
+            payload=payload,
+            notes=tuple(notes),
+            inputs=tuple(inputs),
+            passed_over=dict(passed_over or {}),
+            **vars(totals),
         )
 
-    def files(self, part: str) -> list[str]:
-        """The paths of `decisions` or `admitted`, in order, once they are known to be whole."""
-        paths = []
-        for file in self.manifest["files"][part]:
-            paths.append(path := f"{self.path}/{part}/{file['name']}")
-            try:
-                size = storage.stat(path).size
-            except (FileNotFoundError, NotADirectoryError):
-                raise self.damaged(f"{part}/{file['name']} is missing") from None
-            if size != file["bytes"]:
-                raise self.damaged(f"{part}/{file['name']} has {size:,} bytes, not {file['bytes']:,}")
-        return paths
+    @cached_property
+    def settings(self) -> "Settings":
+        """The settings that made the run. The functions that they name are not imported."""
+        from pipeline.config.settings import validate_settings
+
+        return validate_settings(self.config)
 
     @property
-    def listed(self) -> set[str]:
-        """The files that the manifest lists, by their paths within the folder."""
-        return {f"{part}/{file['name']}" for part, files in self.manifest["files"].items() for file in files}
+    def totals(self) -> Totals:
+        """The run's counts and cautions."""
+        return Totals(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Totals)})
 
-    def is_whole(self) -> bool:
-        try:
-            return bool([self.files(part) for part in self.manifest["files"]])
-        except Refused:
-            return False
+    def with_totals(self, totals: Totals) -> "Manifest":
+        """This manifest with other counts and cautions."""
+        return msgspec.structs.replace(self, **vars(totals))
+
+    @property
+    def admitted(self) -> int:
+        """How many records were admitted."""
+        return self.decisions.get("admitted", 0)
+
+    def describe(self) -> str:
+        """The run's result in a sentence or two."""
+        records = plural(self.records, "record")
+        if self.status == "ready":
+            batches = f"{plural(self.groups, 'group')} and {plural(self.batches, 'batch')}"
+            return f"Ready: {self.admitted:,} of {records} admitted, in {batches}."
+        if self.trips:
+            handed_over = "no more batches were" if self.batches else "no batch was"
+            return f"Failure limit exceeded, so {handed_over} handed over. {self.trips[0].describe()}"
+        if not self.records:
+            return "Nothing was admitted: the input holds no records."
+        commonest = max(self.decisions, key=self.decisions.__getitem__)
+        return f"Nothing was admitted: {self.decisions[commonest]:,} of {records} got {commonest}."
+
+    def encode(self) -> bytes:
+        """The content of `manifest.json`."""
+        # Unlike msgspec's encoder, the standard one can write a file name that is not UTF-8.
+        return json.dumps(msgspec.to_builtins(self), indent=2).encode() + b"\n"
+
+    def to_dict(self) -> dict[str, Any]:
+        """`manifest.json` as plain dicts and lists, which is how users get it."""
+        values: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(self)))
+        return values
+
+    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
+        return self._as_dict[key]
+
+    @cached_property
+    def _as_dict(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.to_dict()
 
 
-@contextmanager
-def damage_in(runs: Iterable[RunFolder], *errors: type[BaseException]) -> Iterator[None]:
-    """Report these errors, and a file that is gone, as damage to the folder that they name."""
-    damage: tuple[type[BaseException], ...] = (FileNotFoundError, *errors)
-    try:
-        yield
-    except Refused:
-        raise
-    except damage as error:
-        fault = str(error).partition("\n")[0]
-        raise min(runs, key=lambda run: f"{run.path}/" not in fault).damaged(fault) from None
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Give the settings that came later their defaults. The models default everything else that is new."""
+    from pipeline.config.settings import validate_settings
+
+    return stored | {"config": validate_settings(stored.get("config", {})).model_dump(mode="json")}
 
 
-def open_folder(path: str | os.PathLike[str]) -> RunFolder:
-    folder = normal_path(path)
-    try:
-        manifest = json.loads(storage.read(f"{folder}/{MANIFEST}"))
-    except (FileNotFoundError, NotADirectoryError):
-        is_sweep = storage.exists(f"{folder}/0/{MANIFEST}")
-        remedy = f"It is a sweep: name one job, as in {path}/0." if is_sweep else "Give the output.dir of `admit run`."
-        raise Refused(f"{path} is not a run folder: it has no {MANIFEST}. {remedy}") from None
-    except ValueError:
-        manifest = None
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+def from_dict(stored: object, where: str) -> Manifest:
+    """A stored manifest of any format so far. `where` names it in a refusal."""
+    damaged = Refused(f"{where} is damaged or is not Admit's. Make the run again, into a new folder.")
+    if not isinstance(stored, dict) or stored.get("format_version") not in range(1, 1000):
+        raise damaged
+    version = stored["format_version"]
+    if version > FORMAT_VERSION:
         raise Refused(
-            f"{path} has format {version}, from a newer Admit; this one reads {FORMAT_VERSION}. Upgrade Admit."
+            f"{where} has format {version}, from a newer Admit; this one reads up to {FORMAT_VERSION}. Upgrade Admit."
         )
-    if version != FORMAT_VERSION or not all(key in manifest for key in _KEYS):
-        raise Refused(f"{path}/{MANIFEST} is damaged or is not Admit's. Make the run again, into a new folder.")
-    return RunFolder(folder, manifest)
-
-
-def is_run_or_sweep(path: str) -> bool:
     try:
-        return any(storage.exists(f"{storage.absolute(path)}/{below}{MANIFEST}") for below in ("", "0/"))
-    except OSError:  # A query is too long for a file name.
-        return False
+        return msgspec.convert(_from_format_1(stored) if version == 1 else stored, Manifest)
+    except (msgspec.ValidationError, Refused, AttributeError):
+        raise damaged from None
 
 
-def open_folders(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
-    """These runs, with each sweep standing for its jobs."""
-    runs = []
-    for path in paths:
-        folder = normal_path(path)
-        jobs = takewhile(lambda job: storage.exists(f"{job}/{MANIFEST}"), map(f"{folder}/".__add__, map(str, count())))
-        runs += [open_folder(job) for job in jobs] or [open_folder(path)]
-    return runs
+def decode(content: bytes, where: str) -> Manifest:
+    """The manifest in a `manifest.json` of any format so far. `where` names it in a refusal."""
+    try:
+        stored = json.loads(content)
+    except ValueError:
+        stored = None
+    return from_dict(stored, where)
 
 
-def refuse_as_output(path: str | os.PathLike[str], runs: Iterable[RunFolder]) -> None:
-    """A file made from runs goes neither into them nor over their input."""
-    target = normal_path(path)
-    for run in runs:
-        if target.startswith(f"{run.path}/") or any(
-            target == normal_path(file["path"]) for file in run.manifest["inputs"]
-        ):
-            raise Refused(
-                f"{path} is part of {run.path} or of its input, and won't be written to. Choose another path."
-            )
-    if os.path.isdir(target):
-        raise Refused(f"{path} is a folder. Name a file.")
+def encode(manifest: Any) -> bytes:  # TRANSITIONAL
+    return json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
+
+
+def __getattr__(name: str) -> Any:  # TRANSITIONAL
+    from pipeline.runs import folder
+
+    return getattr(folder, name)

@@ -9,9 +9,9 @@ from pipeline.config.settings import Settings
 from pipeline.engines.local import Progress
 from pipeline.errors import Refused
 from pipeline.runs.destination import LocalDestination, destination, refuse_if_it_holds
+from pipeline.runs.folder import MANIFEST, REPORT, normal_path, open_folder
 from pipeline.runs.job import Finished, default_folder, engine_for, find_input, run_into, with_paths
 from pipeline.runs.job_input import JobInput
-from pipeline.runs.manifest import MANIFEST, REPORT, normal_path, open_folder
 
 # Runs the jobs some other way, given a scratch folder.
 Launcher = Callable[[Sequence[Settings], str], list[Finished]]

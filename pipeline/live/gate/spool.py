@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from pipeline import storage
@@ -13,10 +14,13 @@ from pipeline.config.policy import Policy
 from pipeline.config.settings import validate_settings
 from pipeline.errors import Refused
 from pipeline.live.gate.payloads import decode_table, encode_table
-from pipeline.runs.manifest import MANIFEST, RunFolder, encode, normal_path, open_folder
-from pipeline.runs.payload.shards import Parts
-from pipeline.runs.writing import count_decisions, new_manifest, write_decisions
+from pipeline.runs.decisions import write_decisions
+from pipeline.runs.file_names import FileNames
+from pipeline.runs.folder import MANIFEST, RunFolder, normal_path, open_folder
+from pipeline.runs.manifest import Manifest, encode, from_dict
+from pipeline.runs.writing import count_decisions
 from pipeline.stages.failure_limit import commonest_causes
+from pipeline.stages.totals import Totals
 from pipeline.stages.validation import join
 from pipeline.storage.atomic import written_aside
 
@@ -36,15 +40,12 @@ class Spool:
             if taken:
                 raise Refused(f"spool={path} is not empty. Use a new folder, or go on from a state with Gate.restore.")
             config = validate_settings(policy.model_dump() | {"output": {"dir": self.path, "payload": False}})
-            self.manifest: dict[str, Any] = new_manifest(os.urandom(16).hex(), config.model_dump(mode="json")) | {
-                "status": "empty", "records": 0, "decisions": {}, "counted": 0, "failures": 0, "trips": [],
-                "failure_causes": [], "group_key": [], "groups": 0, "batches": 0, "mean_training_reward": None,
-                "cautions": [], "payload": None, "files": {"decisions": [], "admitted": []}, "notes": [],
-                "inputs": [], "passed_over": {},
-            }  # fmt: skip
+            new = Manifest.new(key=os.urandom(16).hex(), settings=config, status="empty", totals=Totals())
+            self.manifest: dict[str, Any] = new.to_dict()
             return
-        self.manifest, now = state["manifest"], open_folder(self.path).manifest
-        if now["key"] != self.manifest["key"] or not RunFolder(self.path, self.manifest).is_whole():
+        stored, now = from_dict(state["manifest"], "The saved spool"), open_folder(self.path).manifest
+        self.manifest = stored.to_dict()
+        if now.key != stored.key or not RunFolder(self.path, stored).is_whole():
             raise Refused(
                 f"spool={path} is not the folder that this gate was writing, or has since gone on from an earlier "
                 "state. Give the right one, or spool=False."
@@ -92,7 +93,8 @@ class Spool:
         table = waiting.head(count)
         if count or not files:
             os.makedirs(folder := f"{self.path}/decisions", exist_ok=True)
-            files.append(write_decisions(table, Parts(folder, os.urandom(4).hex()).path(len(files), "parquet")))
+            path = FileNames(folder, os.urandom(4).hex()).path(len(files), "parquet")
+            files.append(msgspec.to_builtins(write_decisions(table, path)))
             self._count(table)
         if trips != manifest["trips"]:
             manifest["failure_causes"] = commonest_causes(waiting.lazy().filter("counts_as_failure"))

@@ -13,7 +13,7 @@ from pipeline import storage
 from pipeline.errors import Refused
 from pipeline.runs.payload.shards import BLOB, cut
 from pipeline.sources.json.text import encode, parse
-from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE
+from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE
 from pipeline.vocabulary import make_room
 
 _HELD = 24 << 20

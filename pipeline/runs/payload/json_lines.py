@@ -7,9 +7,10 @@ from typing import IO
 import polars as pl
 
 from pipeline import storage
+from pipeline.runs.manifest import StoredFile
 from pipeline.runs.payload.fetching import Fetched, Shard, chunks, to_rewrite
-from pipeline.runs.payload.shards import BLOB, Written, written
-from pipeline.sources.pieces import LENGTH, OFFSET
+from pipeline.runs.payload.shards import BLOB, written
+from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.vocabulary import ADDED_COLUMNS
 
 # Records of fewer bytes are cheaper to copy than to point at.
@@ -73,7 +74,7 @@ def _write_mapped(file: IO[bytes], plan: pl.DataFrame, maps: dict[int, mmap.mmap
             each.madvise(mmap.MADV_DONTNEED)
 
 
-def write_json_lines(shard: Shard) -> list[Written]:
+def write_json_lines(shard: Shard) -> list[StoredFile]:
     with storage.open_write(shard.path) as file:
         if maps := _maps(shard):
             _write_mapped(file, shard.plan, maps)

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline import storage
+from pipeline.runs.manifest import StoredFile
 from pipeline.runs.payload.fetching import Fetched, Shard, chunks
-from pipeline.runs.payload.shards import Written, written
+from pipeline.runs.payload.shards import written
 from pipeline.sources.json.text import parse
 from pipeline.sources.shapes import Shapes, by_field
 from pipeline.vocabulary import ADDED_COLUMNS
@@ -24,7 +25,7 @@ def survey(shard: Shard) -> Shapes:
     return shapes
 
 
-def write_parquet(task: tuple[Shard, Shapes]) -> list[Written]:
+def write_parquet(task: tuple[Shard, Shapes]) -> list[StoredFile]:
     shard, shapes = task
     schema = pa.schema([*shapes.schema(), *shard.plan.select(ADDED_COLUMNS).clear().to_arrow().schema])
     with (

@@ -1,16 +1,17 @@
 """Which record goes where in `admitted/`, and which writer takes it there."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from pipeline.engines.local import Engine, reported
+from pipeline.runs.file_names import FileNames
 from pipeline.runs.job_input import JobInput
+from pipeline.runs.manifest import Payload, StoredFile
 from pipeline.runs.payload.fetching import Shard, cut_shards
 from pipeline.runs.payload.json_lines import write_json_lines
-from pipeline.runs.payload.shards import BLOB, Parts, Written
-from pipeline.sources.pieces import LENGTH, OFFSET, REWRITE, ROW
+from pipeline.runs.payload.shards import BLOB
+from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, ROW
 from pipeline.vocabulary import ADDED_COLUMNS
 
 _JSON_FILE_BYTES = 96 << 20
@@ -26,7 +27,7 @@ def placing_columns(records: pl.DataFrame) -> pl.DataFrame:
 
 def _plan(records: pl.DataFrame, rollouts: JobInput) -> tuple[pl.DataFrame, dict[int, str], set[int]]:
     """The admitted records in batch order, the blobs that hold them, and which of those are tables."""
-    reports = rollouts.reports
+    reports = rollouts.summaries
     numbers = {blob: number for number, blob in enumerate(dict.fromkeys(report.blob for report in reports))}
     tables = {numbers[report.blob] for report in reports if report.format in _TABLES}
     file = pl.col("source").to_physical()
@@ -43,14 +44,14 @@ def _plan(records: pl.DataFrame, rollouts: JobInput) -> tuple[pl.DataFrame, dict
     return plan, {number: str(blob) for blob, number in numbers.items() if number in used}, tables & used
 
 
-def _shards(plan: pl.DataFrame, blobs: dict[int, str], parts: Parts, extension: str) -> list[Shard]:
+def _shards(plan: pl.DataFrame, blobs: dict[int, str], parts: FileNames, extension: str) -> list[Shard]:
     return [
         Shard(shard, {blob: blobs[blob] for blob in shard[BLOB].unique()}, parts.path(number, extension))
         for number, shard in enumerate(cut_shards(plan, _JSON_FILE_BYTES))
     ]
 
 
-def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator[list[Written]], list[str]]:
+def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator[list[StoredFile]], list[str]]:
     from pipeline.runs.payload.json_to_parquet import survey, write_parquet
 
     shapes, *others = engine.map(survey, shards, in_python=True)
@@ -61,13 +62,13 @@ def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator
 
 
 def write_admitted(
-    records: pl.DataFrame, rollouts: JobInput, parts: Parts, format: str
-) -> tuple[list[Written], dict[str, Any]]:
+    records: pl.DataFrame, rollouts: JobInput, parts: FileNames, format: str
+) -> tuple[list[StoredFile], Payload]:
     """Returns the files, and the manifest's description of the payload."""
     engine = rollouts.engine
     plan, blobs, tables = _plan(records, rollouts)
     if format == "auto":
-        format = "parquet" if all(r.format in _TABLES for r in rollouts.reports if r.records) else "jsonl"
+        format = "parquet" if all(r.format in _TABLES for r in rollouts.summaries if r.records) else "jsonl"
     # The writers for tables bring in PyArrow, which a JSON job does without.
     if format == "parquet" and tables == blobs.keys():
         from pipeline.runs.payload.tables import write_tables
@@ -84,4 +85,4 @@ def write_admitted(
         else:
             total, results, json_text = len(shards), engine.map(write_json_lines, shards), []
     files = [file for files in reported(results, total, rollouts.progress, "Writing batches") for file in files]
-    return files, {"format": format, "json_text_fields": json_text}
+    return files, Payload(format="parquet" if format == "parquet" else "jsonl", json_text_fields=tuple(json_text))

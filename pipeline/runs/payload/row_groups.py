@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.sources import parquet
-from pipeline.sources.pieces import ROW
+from pipeline.sources.tasks import ROW
 
 # A row's place in the output.
 POSITION = "@position"

@@ -1,26 +1,14 @@
 """Cutting the admitted records into files, and describing a written one."""
 
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import polars as pl
 
 from pipeline import storage
+from pipeline.runs.manifest import StoredFile
 
 # The number of the file, or of the spool, that a record is copied from.
 BLOB = "@blob"
-Written = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Parts:
-    folder: str
-    # Tells this run's files from those of any other.
-    tag: str
-
-    def path(self, number: int, extension: str) -> str:
-        return f"{self.folder}/part-{number:06}-{self.tag}.{extension}"
 
 
 def cut(plan: pl.DataFrame, sizes: pl.Series, limit: int) -> list[pl.DataFrame]:
@@ -30,11 +18,11 @@ def cut(plan: pl.DataFrame, sizes: pl.Series, limit: int) -> list[pl.DataFrame]:
     return [plan.slice(start, end - start) for start, end in pairwise([0, *inner, plan.height]) if end > start]
 
 
-def written(path: str, plan: pl.DataFrame) -> Written:
-    return {
-        "name": path.rpartition("/")[2],
-        "records": plan.height,
-        "bytes": storage.stat(path).size,
-        "first_batch": plan["batch_id"][0],
-        "last_batch": plan["batch_id"][-1],
-    }
+def written(path: str, plan: pl.DataFrame) -> StoredFile:
+    return StoredFile(
+        name=path.rpartition("/")[2],
+        records=plan.height,
+        bytes=storage.stat(path).size,
+        first_batch=plan["batch_id"][0],
+        last_batch=plan["batch_id"][-1],
+    )

@@ -13,10 +13,12 @@ import polars as pl
 
 from pipeline import storage
 from pipeline.engines.local import Engine
+from pipeline.runs.file_names import FileNames
+from pipeline.runs.manifest import StoredFile
 from pipeline.runs.payload.row_groups import HELD, POSITION, RowGroup, admitted_rows, describe, load
-from pipeline.runs.payload.shards import BLOB, Parts, Written, cut, written
+from pipeline.runs.payload.shards import BLOB, cut, written
 from pipeline.runs.payload.table_schema import CommonSchema
-from pipeline.sources.pieces import ROW
+from pipeline.sources.tasks import ROW
 from pipeline.vocabulary import ADDED_COLUMNS
 
 GROUP = "@row_group"
@@ -59,7 +61,7 @@ class Writer:
     schema: CommonSchema
     codec: Literal["zstd", "lz4"]
 
-    def write(self, rows: pl.DataFrame, plan: pl.DataFrame, path: str) -> Written:
+    def write(self, rows: pl.DataFrame, plan: pl.DataFrame, path: str) -> StoredFile:
         with storage.open_write(path) as file:
             level = 1 if self.codec == "zstd" else None
             rows.hstack(plan.select(ADDED_COLUMNS)).write_parquet(
@@ -67,7 +69,7 @@ class Writer:
             )
         return written(path, plan)
 
-    def copy(self, task: tuple[list[tuple[pl.DataFrame, str]], dict[int, RowGroup]]) -> list[Written]:
+    def copy(self, task: tuple[list[tuple[pl.DataFrame, str]], dict[int, RowGroup]]) -> list[StoredFile]:
         shards, groups = task
         held: dict[int, pl.DataFrame] = {}
         files = []
@@ -97,7 +99,7 @@ class Writer:
                     offset += length
         return pieces
 
-    def collect(self, task: tuple[pl.DataFrame, str, list[tuple[str, int, int]]]) -> list[Written]:
+    def collect(self, task: tuple[pl.DataFrame, str, list[tuple[str, int, int]]]) -> list[StoredFile]:
         plan, path, places = task
         pieces = []
         for spill, offset, length in places:
@@ -118,8 +120,8 @@ def _lie_together(needs: list[set[int]], groups: list[RowGroup]) -> bool:
 
 
 def write_tables(
-    plan: pl.DataFrame, blobs: dict[int, str], parts: Parts, engine: Engine, scratch: str
-) -> tuple[int, Iterator[list[Written]], list[str]]:
+    plan: pl.DataFrame, blobs: dict[int, str], parts: FileNames, engine: Engine, scratch: str
+) -> tuple[int, Iterator[list[StoredFile]], list[str]]:
     """Start the tasks. Returns their number, their results, and the fields stored as JSON text."""
     plan, groups, schemas = locate(plan, blobs, engine)
     # Where zstd gained little on the input, as with log-probabilities, LZ4 does nearly as well in half the time.

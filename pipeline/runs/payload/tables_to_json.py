@@ -10,7 +10,7 @@ from pipeline.engines.local import Engine
 from pipeline.runs.payload.row_groups import POSITION, RowGroup, admitted_rows
 from pipeline.runs.payload.shards import BLOB
 from pipeline.runs.payload.tables import by_input, locate
-from pipeline.sources.pieces import LENGTH, OFFSET
+from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.values import as_json
 from pipeline.vocabulary import make_room
 
