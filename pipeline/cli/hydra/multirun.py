@@ -61,7 +61,7 @@ def multirun(app: App, *, as_json: bool) -> int:
     with progress_line() as progress:
         folder, finished = run_sweep(settings, progress, launcher)
     if as_json:
-        print(json.dumps([job.run.manifest for job in finished], indent=2))
+        print(json.dumps([job.run.manifest.to_dict() for job in finished], indent=2))
     else:
         show(sweep_summary(folder, _swept_values(jobs), finished))
     return 0
