@@ -43,6 +43,11 @@ def _shortened(text: pl.Expr) -> pl.Expr:
     return text.str.head(_LONGEST).replace("", None)
 
 
+def error_headline(error: pl.Expr) -> pl.Expr:
+    """A message's first line, or a traceback's exception. It is of the same kind as the whole message."""
+    return _replaced(error, _HEADLINE_STEPS)
+
+
 def error_kind(error: pl.Expr) -> pl.Expr:
     """A message's first line, or a traceback's exception, with `*` for each id, number, path and address.
 
@@ -71,7 +76,7 @@ def _count_causes(failures: pl.LazyFrame, within: list[str]) -> pl.LazyFrame:
         # Each distinct message is masked once.
         .group_by(*shared, "error", maintain_order=True)
         .len()
-        .with_columns(headline=_replaced(pl.col("error"), _HEADLINE_STEPS))
+        .with_columns(headline=error_headline(pl.col("error")))
         .group_by(*shared, kind=_shortened(_replaced(headline, _MASKING_STEPS)))
         .agg(count=pl.col("len").sum(), example=_shortened(headline.first()), alike=headline.n_unique() == 1)
         .with_columns(error=pl.when("alike").then("example").otherwise("kind"))

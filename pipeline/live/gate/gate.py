@@ -5,15 +5,17 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import astuple
 from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.errors import FailureLimitExceeded, Refused
-from pipeline.live.gate.failure_tracker import FailureTracker
+from pipeline.live.gate.failure_tracker import FailureState, FailureTracker
 from pipeline.live.gate.group_tracker import GroupTracker
 from pipeline.live.gate.held_records import HeldRecords
 from pipeline.live.gate.payloads import Given, Payloads, decode_table, encode_table, own_copy
@@ -29,7 +31,6 @@ from pipeline.storage.atomic import flush, written_aside
 from pipeline.trainers.batch import Batch
 from pipeline.values import as_json
 from pipeline.vocabulary import ADDED_COLUMNS, DECISIONS
-from pipeline.wording import describe_trip
 
 STATE_VERSION = 1
 # Early in a stream, two bad records are not yet a rate.
@@ -78,7 +79,7 @@ class Gate:
         self._ledger, self._payloads, self._watch = (
             HeldRecords(policy),
             Payloads(),
-            FailureTracker(policy.failure_limit),
+            FailureTracker(policy.failure_limit, FailureState()),
         )
         self._request, self._lock = request_for([policy]), threading.Lock()
         self._counts = Counter[str]()
@@ -123,8 +124,8 @@ class Gate:
         """Counts since the start. `records` is the sum of the decisions' counts and `held`."""
         with self._lock:
             self._read()
-            runs, roster = self._watch.runs.values(), self._roster
-            counted, failures = sum(run.counted for run in runs), sum(run.failures for run in runs)
+            roster = self._roster
+            counted, failures = self._watch.counted, self._watch.failures
             return {name: self._counts[name] for name in ("records", *DECISIONS, "late", "repeated")} | {
                 "held": self._ledger.held.height,
                 "groups": self._ledger.groups_admitted,
@@ -224,13 +225,13 @@ class Gate:
         if self._spool and (final or watch.stopped or self._spool.is_due()):
             self._write_spool()
         if watch.stopped:
-            raise FailureLimitExceeded(f"The failure limit is exceeded. {describe_trip(watch.trips[0])}")
+            raise FailureLimitExceeded(f"The failure limit is exceeded. {watch.trips[0].describe()}")
         wanted, waited = (
             self._groups_wanted(),
             roster.last_row_to_wait_for() or self._counts["records"] + roster.max_wait_records,
         )
         to_fill = roster.fewest_records_to_close(wanted)
-        self._records_until_due = min(to_fill, watch.fewest_records_to_trip(), waited - self._counts["records"])
+        self._records_until_due = min(to_fill, *astuple(watch.margin()), waited - self._counts["records"])
         self._due_at = roster.last_moment_to_wait_for(now)
         batches, self._outbox = self._outbox, []
         return batches
@@ -251,7 +252,7 @@ class Gate:
                 "outbox": [(batch.batch_id, encode_table(batch.records)) for batch in self._outbox],
                 "payloads": self._payloads.state(),
                 "roster": self._roster.state(time.monotonic()),
-                "watch": self._watch.state(),
+                "watch": msgspec.to_builtins(self._watch.state()),
                 "spool": self._spool and self._spool.state(),
             }
             with written_aside(Path(path)) as aside:
@@ -275,7 +276,7 @@ class Gate:
             gate._outbox = [Batch(batch_id, decode_table(table), columns) for batch_id, table in state["outbox"]]
             gate._payloads.restore(state["payloads"])
             gate._roster.restore(state["roster"], time.monotonic())
-            gate._watch.restore(state["watch"])
+            gate._watch = FailureTracker(gate.policy.failure_limit, msgspec.convert(state["watch"], FailureState))
         except Refused:
             raise
         except (ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:

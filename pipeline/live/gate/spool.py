@@ -1,5 +1,6 @@
 """A gate's decisions as a run folder that grows. Each manifest lists whole files only, so it can always be read."""
 
+import json
 import os
 import time
 from collections import Counter
@@ -19,7 +20,6 @@ from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import MANIFEST, RunFolder, normal_path, open_folder
 from pipeline.runs.manifest import Manifest, encode, from_dict
 from pipeline.runs.writing import count_decisions
-from pipeline.stages.failure_limit import commonest_causes
 from pipeline.stages.totals import Totals
 from pipeline.stages.validation import join
 from pipeline.storage.atomic import written_aside
@@ -96,10 +96,10 @@ class Spool:
             path = FileNames(folder, os.urandom(4).hex()).path(len(files), "parquet")
             files.append(msgspec.to_builtins(write_decisions(table, path)))
             self._count(table)
-        if trips != manifest["trips"]:
-            manifest["failure_causes"] = commonest_causes(waiting.lazy().filter("counts_as_failure"))
+        if trips:
+            manifest["failure_causes"] = json.loads(msgspec.json.encode(trips[0].causes))
         status = "failure_limit_exceeded" if stopped else "ready" if manifest["batches"] else "empty"
-        manifest |= {"status": status, "trips": list(trips), "group_key": group_key}
+        manifest |= {"status": status, "trips": json.loads(msgspec.json.encode(trips)), "group_key": group_key}
         self._waiting, self._written_at = [waiting.slice(count)], time.monotonic()
         self._publish()
 
