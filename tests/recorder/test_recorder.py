@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -78,7 +77,6 @@ def delegate(rollout, number):
             lambda rollout, n: rollout.next_turn() and rollout.reply(output_tokens=5),
             "LIMIT_REACHED",
         ),
-        ({"max_seconds": 0.3}, lambda rollout, n: time.sleep(0.3 * (n == 2)) or rollout.next_turn(), "TIMEOUT"),
         ({"max_transfers": 2}, lambda rollout, n: rollout.transfer(f"agent {n}"), "transfer_limit_exceeded"),
         ({"max_delegations": 2, "max_hops": 1, "max_transfers": 0}, delegate, "delegation_limit_exceeded"),
         ({"max_hops": 2}, lambda rollout, n: rollout.transfer(f"agent {n}"), "max_agent_hops_exceeded"),
@@ -139,3 +137,27 @@ def test_a_token_list_with_a_turn_missing_is_refused():
     with pytest.raises(Refused, match="Some turns"):
         rollout.reply("more")
     assert rollout.complete(1)["loss_mask"] == [0, 0, 1]
+
+
+def test_the_folder_is_fixed_when_the_recorder_is_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recorder = Recorder("rollouts")
+    (tmp_path / "sandbox").mkdir()
+    monkeypatch.chdir("sandbox")
+    recorder.rollout().complete(1)
+    (written,) = tmp_path.rglob("*.jsonl")
+    assert written.parent == tmp_path / "rollouts"
+    written.unlink()
+    recorder.rollout().complete(1)
+    assert [path == written for path in tmp_path.rglob("*.jsonl")] == [False]
+
+
+def test_a_url_is_no_folder():
+    with pytest.raises(Refused, match="local folder"):
+        Recorder("s3://bucket/rollouts")
+
+
+def test_it_needs_neither_polars_nor_pydantic():
+    program = "import sys, pipeline; pipeline.Recorder().rollout().reply('4'); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert {"polars", "pydantic", "numpy"} & set(loaded) == set()

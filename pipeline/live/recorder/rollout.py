@@ -1,136 +1,114 @@
-"""One rollout in progress: its limits, its turns and how it ends."""
+"""One rollout in progress: its turns, its limits and how it ends."""
 
 import math
-import time
+import threading
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from types import TracebackType
+from contextvars import ContextVar
+from dataclasses import replace
+from time import monotonic, time
+from types import MappingProxyType, TracebackType
 from typing import Any, Self
 
-from pipeline.conversations.replies import read_reply
+from pipeline.conversations.finish_reasons import outcome_of
+from pipeline.conversations.messages import ToolCall
+from pipeline.conversations.replies import Reply, is_context_overflow, read_reply
 from pipeline.errors import Refused
+from pipeline.live.recorder.conversation import Conversation, payload_of
+from pipeline.live.recorder.endings import LastReply, is_cancellation, reason_after
+from pipeline.live.recorder.limits import Limits
 from pipeline.values import plain
-from pipeline.vocabulary import code_of
+from pipeline.vocabulary import Record, code_of
 
-_OWN_FIELDS = ("termination_reason", "reward")
+# The platform's way of saying "stop". Unlike its other reasons, it doesn't say why.
+_STOP_SIGNAL = "TRAJECTORY_CANCELLED"
 
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """Each limit stands alone, and None is no limit."""
-
-    max_turns: int | None = None
-    max_turn_tokens: int | None = None
-    max_output_tokens: int | None = None
-    max_seconds: float | None = None
-    max_transfers: int | None = None
-    max_delegations: int | None = None
-    max_hops: int | None = None
-    max_cycles: int | None = None
-    require_submission: bool = False
-
-    def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            may_be_zero = name not in ("max_turns", "max_turn_tokens", "max_output_tokens", "max_seconds")
-            if limit is not None and not (limit > 0 or (limit == 0 and may_be_zero)):
-                raise Refused(f"{name}={limit} must be {'0 or more' if may_be_zero else 'above 0'}. None is no limit.")
-        if self.max_output_tokens and self.max_turn_tokens and self.max_output_tokens <= self.max_turn_tokens:
-            raise Refused(
-                f"max_output_tokens={self.max_output_tokens} leaves no room above max_turn_tokens="
-                f"{self.max_turn_tokens}, so one long reply would end the rollout. Raise the first or lower the second."
-            )
-
-
-def _grade(reward: Any) -> float | None:
-    reward = plain(reward)
-    if reward is not None and not isinstance(reward, int | float):
-        raise Refused(f"The reward {reward!r} is not a number. Give a number, or None for no grade.")
-    return float(reward) if reward is not None and math.isfinite(reward) else None
+# For each rollout, the delegate whose block the running asyncio task or thread is in.
+_open_delegates: ContextVar[Mapping["Rollout", Conversation]] = ContextVar("delegates", default=MappingProxyType({}))
 
 
 class Rollout:
-    def __init__(self, limits: Limits, take: Callable[[dict[str, Any]], None], fields: dict[str, Any]) -> None:
-        self._refuse_own(fields)
-        self._limits, self._take, self._started = limits, take, time.monotonic()
-        self._fields: dict[str, Any] = {
-            "trajectory_id": uuid.uuid4().hex,
-            "token_budget": limits.max_output_tokens,
-        } | fields
-        self.messages: list[Any] = list(self._fields.pop("messages", ()))
-        self._tokens: dict[str, list[Any]] = {"token_ids": [], "loss_mask": [], "logprobs": []}
-        self._counts = dict.fromkeys(("turns", "transfers", "delegations", "cycles"), 0)
-        self._output_tokens, self._all_counted = 0, True
-        # The agents that the work has passed through on its way to the current one.
-        self._chain = [fields.get("agent")]
+    """One attempt at a task, made by `Recorder.rollout()`. Leaving its `with` block always leaves a record.
+
+    Its methods may be called from several threads or asyncio tasks at once.
+    """
+
+    def __init__(self, limits: Limits, send: Callable[[Record], object] | None, fields: Record) -> None:
+        _refuse_reserved(fields)
+        self._limits = limits
+        self._send = send
+        self._started = monotonic()
+        self._lock = threading.RLock()
+        self._fields: Record = {"trajectory_id": uuid.uuid4().hex, "token_budget": limits.max_output_tokens} | fields
+        self._lead = Conversation(chain=[fields.get("agent")])
+        for message in self._fields.pop("messages", ()):
+            self._lead.observe(message)
+        self._delegates: list[Conversation] = []
+        self._counts: Counter[str] = Counter()
+        self._output_tokens = 0
+        self._all_lengths_known = True
         self._submitted = False
-        # Whether the model has read messages, since its last reply, for which no token ids were given.
-        self._unspelt = bool(self.messages)
-        self._context_spelt = False
-        # Whether the last reply was cut off. Its tool calls must not be run.
-        self.cut_off = False
-        # The reason of the limit that was hit first, and the reason for which the platform ended the run.
+        #: The reason of the first limit that was hit.
         self.limit_reason: str | None = None
+        #: The reason for which the Trajectory platform ended the rollout.
         self.platform_reason: str | None = None
-        self.record: dict[str, Any] | None = None
+        #: The finished record.
+        self.record: Record | None = None
 
-    @staticmethod
-    def _refuse_own(fields: Mapping[str, Any]) -> None:
-        for name in fields.keys() & _OWN_FIELDS:
-            raise Refused(f"{name} is not a field to pass. Give it as complete(reward, reason).")
+    @property
+    def messages(self) -> list[Any]:
+        """The conversation so far, in the client's own form. Within `delegate()` it is the delegate's."""
+        return self._conversation.messages
 
-    def _check(self, used: float, limit: float | None, reason: str) -> None:
-        if limit is not None and used > limit:
-            self.limit_reason = self.limit_reason or reason
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The last reply's tool calls, in OpenAI's chat form whatever the client."""
+        return self._conversation.tool_calls
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the last reply was cut off, as at a length limit."""
+        return self._conversation.last_reply.outcome == "cut_off"
 
     @property
     def running(self) -> bool:
-        """False once it is complete, a limit is hit or the platform has ended it."""
-        if self.record is None:
-            self._check(time.monotonic() - self._started, self._limits.max_seconds, "TIMEOUT")
+        """Whether the agent may go on: not once the rollout is complete, at a limit, or ended by the platform."""
+        if self.record is None and not self._submitted:
+            self._check_time()
         return not (self.record or self.limit_reason or self.platform_reason)
 
     @property
     def tokens_left(self) -> int | None:
-        """The `max_tokens` to ask for in the next request."""
-        total, per_turn = self._limits.max_output_tokens, self._limits.max_turn_tokens
-        rooms = [per_turn, None if total is None else max(total - self._output_tokens, 0)]
-        return min((room for room in rooms if room is not None), default=None)
+        """The `max_tokens` to ask for in the next request, or None with no token limit."""
+        per_turn = self._limits.max_turn_tokens
+        if self._limits.max_output_tokens is None:
+            return per_turn
+        in_all = max(self._limits.max_output_tokens - self._output_tokens, 0)
+        return in_all if per_turn is None else min(per_turn, in_all)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """The timeout for the agent's next step, or None with no `max_seconds`."""
+        if self._limits.max_seconds is None:
+            return None
+        return max(self._limits.max_seconds - (monotonic() - self._started), 0)
+
+    def observe(self, message: Any = None, *, token_ids: Sequence[int] = ()) -> None:
+        """Add what the model only reads: a system, user or tool message. Text is a user's message."""
+        with self._lock:
+            self._conversation.observe(message, token_ids)
 
     def next_turn(self) -> bool:
         """Whether the model may reply again. Ask only when the task needs another turn: a no is the ending."""
-        if self.running:
-            self._check(self._counts["turns"] + 1, self._limits.max_turns, "MAX_STEPS")
-            self._check(self._output_tokens + 1, self._limits.max_output_tokens, "LIMIT_REACHED")
-        return self.running
-
-    def _add_tokens(self, token_ids: Sequence[int], own: bool, logprobs: Sequence[float] | None) -> None:
-        token_ids = list(plain(token_ids))
-        if logprobs is not None and len(logprobs) != len(token_ids):
-            raise Refused(f"{len(logprobs)} logprobs came with {len(token_ids)} token_ids. Give one for each.")
-        self._tokens["token_ids"] += token_ids
-        self._tokens["loss_mask"] += [int(own)] * len(token_ids)
-        self._tokens["logprobs"] += [None if own else 0.0] * len(token_ids) if logprobs is None else plain(logprobs)
-
-    def observe(self, message: Any = None, *, token_ids: Sequence[int] = ()) -> None:
-        """What the model only reads: a system, user or tool message. Text is a user's."""
-        if message is not None:
-            self.messages.append({"role": "user", "content": message} if isinstance(message, str) else plain(message))
-            self._unspelt = True
-        self._context_spelt |= len(token_ids) > 0
-        self._add_tokens(token_ids, False, None)
-
-    def _refuse_gaps(self, token_ids: Sequence[int]) -> None:
-        """A token list with a turn missing would train the replies without what they answered."""
-        has_own = 1 in self._tokens["loss_mask"]
-        if len(token_ids):
-            gap = (self._unspelt and not self._context_spelt) or (self._counts["turns"] and not has_own)
-        else:
-            gap = has_own
-        if gap:
-            raise Refused("Some turns have token_ids and some have none. Give them to observe() and reply() alike.")
-        self._unspelt = self._context_spelt = False
+        with self._lock:
+            if self.running:
+                self._conversation.has_answered = False
+                self._check_time()
+                self._check(self._counts["turns"] + 1, self._limits.max_turns, "MAX_STEPS")
+                self._check(self._output_tokens + 1, self._limits.max_output_tokens, "LIMIT_REACHED")
+            return self.running
 
     def reply(
         self,
@@ -138,91 +116,217 @@ class Rollout:
         *,
         finish_reason: str | None = None,
         output_tokens: int | None = None,
-        token_ids: Sequence[int] = (),
+        prompt_ids: Sequence[int] | None = None,
+        token_ids: Sequence[int] | None = None,
         logprobs: Sequence[float] | None = None,
     ) -> bool:
-        """The model's turn: a client's response, a message or text. Returns whether to run its tool calls."""
-        reply, limits = read_reply(response), self._limits
-        count = next((n for n in (output_tokens, reply.output_tokens, len(token_ids) or None) if n is not None), None)
-        if count is None and not reply.platform_reason and (limits.max_turn_tokens or limits.max_output_tokens):
-            raise Refused(
-                "A token limit is set, but this reply's length is unknown. Pass output_tokens= or token_ids=."
-            )
-        if not reply.platform_reason:
-            self._refuse_gaps(token_ids)
-        self._add_tokens(token_ids, True, logprobs)
-        self.messages += [] if reply.message is None else [reply.message]
-        self.platform_reason = self.platform_reason or reply.platform_reason
-        self.cut_off = code_of(finish_reason or reply.finish_reason or "") in ("LENGTH", "MAX_TOKENS")
-        self._counts["turns"] += 1
-        self._output_tokens += count or 0
-        self._all_counted &= count is not None or bool(reply.platform_reason)
-        self._check(self._counts["turns"], limits.max_turns, "MAX_STEPS")
-        self._check(count or 0, limits.max_turn_tokens, "TRUNCATION")
-        # A reply that was cut off wanted at least one more token.
-        self._check(self._output_tokens + self.cut_off, limits.max_output_tokens, "LIMIT_REACHED")
-        return self.running and not self.cut_off
+        """Add the model's turn, and return whether to run its tool calls: only if it finished within every limit.
+
+        `response` is a client's response, a message or text, and the keywords replace what it says. A shape or a
+        finish reason that is not known is refused. `prompt_ids` is the whole prompt: if it doesn't continue the
+        tokens so far, as after compaction, it starts a new sequence.
+        """
+        with self._lock:
+            if self.record is not None:
+                return False
+            conversation = self._conversation
+            try:
+                reply = read_reply(response)
+                self.platform_reason = self.platform_reason or reply.platform_reason
+                if code_of(reply.platform_reason or "") == _STOP_SIGNAL:
+                    return False
+                if reply.platform_reason and not reply.finish_reason:
+                    return False
+                outcome = outcome_of(plain(finish_reason) or reply.finish_reason)
+            except Refused as refusal:
+                # A harness that carries on regardless must not complete as if the reply had finished.
+                conversation.last_reply = LastReply("failed", str(refusal))
+                raise
+            reply = conversation.with_tokens(reply, prompt_ids, token_ids, logprobs)
+            if output_tokens is not None:
+                reply = replace(reply, output_tokens=plain(output_tokens))
+            self._check_time()
+            last_reply = LastReply(outcome, reply.error, after_limit=self.limit_reason is not None)
+            self._add_turn(conversation, reply, last_reply)
+            conversation.last_reply = last_reply
+            conversation.delegates_last_reply = None
+            return self.running and outcome == "finished"
 
     def submit(self) -> None:
-        """The agent has handed in its answer."""
+        """Note that the agent has handed in its answer."""
         self._submitted = True
 
-    def _hop(self, agent: str, kind: str, limit: int | None, reason: str) -> bool:
-        self._counts[kind] += 1
-        self._counts["cycles"] += agent in self._chain
-        self._chain.append(agent)
-        self._check(self._counts[kind], limit, reason)
-        self._check(self._counts["cycles"], self._limits.max_cycles, "agent_cycle_detected")
-        self._check(len(self._chain) - 1, self._limits.max_hops, "max_agent_hops_exceeded")
-        return self.running
-
     def transfer(self, agent: str) -> bool:
-        """Hand the work to another agent for good. Returns whether that is allowed."""
-        return self._hop(agent, "transfers", self._limits.max_transfers, "transfer_limit_exceeded")
+        """Hand the work, with its conversation, to another agent for good. Returns whether that is allowed."""
+        with self._lock:
+            self._counts["transfers"] += 1
+            self._check(self._counts["transfers"], self._limits.max_transfers, "transfer_limit_exceeded")
+            self._add_hop(self._conversation, agent)
+            return self.running
 
     @contextmanager
     def delegate(self, agent: str) -> Iterator[bool]:
-        """Lend work to another agent until the block ends. Gives whether that is allowed."""
-        depth = len(self._chain)
+        """Lend work to another agent until the block ends, and give whether that is allowed.
+
+        Within the block, messages and tokens are the delegate's own. Blocks in other asyncio tasks or threads are
+        its siblings, and not part of its chain.
+        """
+        with self._lock:
+            lender = self._conversation
+            lender.has_answered = False
+            lender.delegates_last_reply = None
+            delegate = Conversation(chain=list(lender.chain), agent=agent)
+            self._delegates.append(delegate)
+            self._counts["delegations"] += 1
+            self._check(self._counts["delegations"], self._limits.max_delegations, "delegation_limit_exceeded")
+            self._add_hop(delegate, agent)
+        outer = _open_delegates.get()
+        _open_delegates.set({**outer, self: delegate})
         try:
-            yield self._hop(agent, "delegations", self._limits.max_delegations, "delegation_limit_exceeded")
+            yield self.running
         finally:
-            del self._chain[depth:]
+            _open_delegates.set(outer)
+            with self._lock:
+                if delegate.deciding_reply.outcome != "finished":
+                    lender.delegates_last_reply = delegate.deciding_reply
 
-    def complete(self, reward: Any, reason: str | None = None, **fields: Any) -> dict[str, Any]:
-        """End with a grade (None for none), and write the record. A limit's ending outranks `reason`."""
-        self._refuse_own(fields)
-        if self.record is not None:
-            raise Refused("This rollout is complete, and its record is final. Call complete() once.")
-        if self.platform_reason and code_of(reason or "") != code_of(self.platform_reason):
-            raise Refused(
-                f"The platform ended this rollout with {self.platform_reason}. "
-                "Call complete(reward, reason=rollout.platform_reason)."
-            )
-        unfinished = self.cut_off or (self._limits.require_submission and not self._submitted)
-        return self._end(_grade(reward), reason or ("TRUNCATION" if unfinished else "ENV_DONE"), fields)
+    def complete(self, reward: Any, reason: str | None = None, **fields: Any) -> Record:
+        """End with a grade, or None for none, then send the record and return it. Call it once.
 
-    def _end(self, reward: float | None, reason: str, fields: dict[str, Any]) -> dict[str, Any]:
-        if not self.running:
-            reason = self.platform_reason or self.limit_reason or reason
-        record: dict[str, Any] = {name: count for name, count in self._counts.items() if count}
-        record["output_tokens"] = self._output_tokens if self._all_counted and self._counts["turns"] else None
-        if self._tokens["token_ids"]:
-            record |= self._tokens | {"input_tokens": self._tokens["loss_mask"].count(0)}
-            if record["logprobs"].count(None) == record["loss_mask"].count(1) > 0:
-                del record["logprobs"]
-        record |= {"messages": list(self.messages), "finished_at": time.time()}
-        self.record = {"termination_reason": reason, "reward": reward} | record | self._fields | fields
-        self._take(self.record)
-        return self.record
+        The platform's reason and a limit's outrank `reason`. `fields` go into the record.
+        """
+        _refuse_reserved(fields)
+        grade = _grade(reward)
+        with self._lock:
+            if self.record is not None:
+                raise Refused("This rollout is complete, and its record is final. Call complete() once.")
+            if self._has_platform_ending and code_of(reason or "") != code_of(self.platform_reason or ""):
+                raise Refused(
+                    f"The platform ended this rollout with {self.platform_reason}. "
+                    "Call complete(reward, reason=rollout.platform_reason)."
+                )
+            last_reply = self._lead.deciding_reply
+            if reason is not None and code_of(reason) == _STOP_SIGNAL:
+                reason = None
+            if self.platform_reason and not self._has_platform_ending:
+                return self._end(grade, reason or self.limit_reason or "LIMIT_REACHED", fields)
+            stopped_by = self._stopped_by()
+            if stopped_by is not None:
+                return self._end(grade, stopped_by, fields)
+            missing_submission = self._limits.require_submission and not self._submitted
+            reason = reason_after(last_reply, reason, missing_submission=missing_submission)
+            return self._end(None if last_reply.outcome == "failed" else grade, reason, last_reply.fields | fields)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if self.record is not None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
+        with self._lock:
+            if self.record is None:
+                self._end_without_grade(error)
+
+    @property
+    def _conversation(self) -> Conversation:
+        return _open_delegates.get().get(self, self._lead)
+
+    @property
+    def _has_platform_ending(self) -> bool:
+        return self.platform_reason is not None and code_of(self.platform_reason) != _STOP_SIGNAL
+
+    def _check(self, used: float, limit: float | None, reason: str) -> None:
+        if limit is not None and used > limit and self.limit_reason is None:
+            self.limit_reason = reason
+
+    def _check_time(self) -> None:
+        self._check(monotonic() - self._started, self._limits.max_seconds, "TIMEOUT")
+
+    def _add_hop(self, conversation: Conversation, agent: str) -> None:
+        if agent in conversation.chain:
+            self._counts["cycles"] += 1
+        conversation.chain.append(agent)
+        self._check(self._counts["cycles"], self._limits.max_cycles, "agent_cycle_detected")
+        self._check(len(conversation.chain) - 1, self._limits.max_hops, "max_agent_hops_exceeded")
+
+    def _add_turn(self, conversation: Conversation, reply: Reply, last_reply: LastReply) -> None:
+        """Keep what the model wrote, and count it against the limits."""
+        limits = self._limits
+        length = reply.output_tokens
+        if reply.is_empty and (reply.error or last_reply.was_interrupted):
+            conversation.tool_calls = []
             return
-        if kind is not None:
-            self._end(None, "ERROR", {"error": f"{kind.__name__}: {error}"})
+        has_token_limit = limits.max_turn_tokens or limits.max_output_tokens
+        if length is None and has_token_limit and not last_reply.was_interrupted:
+            raise Refused(
+                "A token limit is set, but this reply's length is unknown. Pass output_tokens= or token_ids=."
+            )
+        conversation.add_reply(reply)
+        self._counts["turns"] += 1
+        self._output_tokens += length or 0
+        self._all_lengths_known &= length is not None
+        # A reply that was cut off wanted at least one more token.
+        tokens_wanted = self._output_tokens + 1 if last_reply.outcome == "cut_off" else self._output_tokens
+        self._check(self._counts["turns"], limits.max_turns, "MAX_STEPS")
+        self._check(length or 0, limits.max_turn_tokens, "TRUNCATION")
+        self._check(tokens_wanted, limits.max_output_tokens, "LIMIT_REACHED")
+
+    def _stopped_by(self) -> str | None:
+        """The reason of the platform or of a limit, if one of them ended the rollout."""
+        if self.platform_reason:
+            return self.platform_reason if self._has_platform_ending else self.limit_reason or "LIMIT_REACHED"
+        # Retries that use up the turns or the time don't make an outage the model's doing.
+        last_reply = self._lead.deciding_reply
+        if last_reply.was_interrupted and not last_reply.after_limit:
+            return None
+        return self.limit_reason
+
+    def _ran_out_of_time(self, error: BaseException) -> bool:
+        """Whether this exception is `max_seconds` stopping the agent, and not, say, a slow grader."""
+        if self._limits.max_seconds is None or self._submitted or isinstance(error, KeyboardInterrupt):
+            return False
+        # A timer of the same length, set just before the rollout began, fires just before its deadline.
+        head_start = min(self._limits.max_seconds / 20, 1)
+        if monotonic() - self._started < self._limits.max_seconds - head_start:
+            return False
+        return is_cancellation(error) or (isinstance(error, TimeoutError) and not self._lead.has_answered)
+
+    def _end_without_grade(self, error: BaseException | None) -> None:
+        """End a rollout whose block was left without `complete()`, by an exception or not."""
+        last_reply = self._lead.deciding_reply
+        stopped_by = self._stopped_by()
+        if error is None:
+            if stopped_by is None and not last_reply.was_interrupted:
+                self._end(None, "ERROR", {"error": "the harness left without calling complete()"})
+            else:
+                self._end(None, stopped_by or reason_after(last_reply, None), last_reply.fields)
+        elif stopped_by is None and self._ran_out_of_time(error):
+            self._end(None, "TIMEOUT", {})
+        elif is_cancellation(error):
+            self._end(None, stopped_by or "CANCELLED", {})
         else:
-            self._end(None, "ERROR", {"error": "the harness left without calling complete()"} if self.running else {})
+            reason = "TRUNCATION" if is_context_overflow(error) else "ERROR"
+            self._end(None, stopped_by or reason, {"error": f"{type(error).__name__}: {error}"})
+
+    def _end(self, reward: float | None, reason: str, fields: Record) -> Record:
+        record: Record = {"termination_reason": reason, "reward": reward, **self._counts}
+        record["output_tokens"] = self._output_tokens if self._all_lengths_known and self._counts["turns"] else None
+        record |= payload_of(self._lead, self._delegates)
+        record["finished_at"] = time()
+        self.record = record | self._fields | fields
+        if self._send is not None:
+            self._send(self.record)
+        return self.record
+
+
+def _refuse_reserved(fields: Record) -> None:
+    for name in ("termination_reason", "reward"):
+        if name in fields:
+            raise Refused(f"{name} is not a field to pass. Give it as complete(reward, reason).")
+
+
+def _grade(reward: Any) -> float | None:
+    reward = plain(reward)
+    if reward is None:
+        return None
+    if not isinstance(reward, int | float):
+        raise Refused(f"The reward {reward!r} is not a number. Give a number, or None for no grade.")
+    return float(reward) if math.isfinite(reward) else None
