@@ -159,6 +159,12 @@ class Policy(Section):
                 f", name it again: policy.with_code({names}), or Gate.restore(path, code=[{names}])."
             )
 
+    def including_flag(self, ending: str) -> str:
+        """The flag by which a record with this ending, or a finished one with no grade, trains at 0."""
+        if ending == "truncation" and self.density_aware_training:
+            return "density_aware_training"
+        return "train_on_error" if ending == "done" else f"train_on_{ending}"
+
     @property
     def functions(self) -> tuple[str, ...]:
         """The user's own measures and estimator, as they were named."""

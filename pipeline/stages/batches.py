@@ -2,64 +2,93 @@
 
 from bisect import bisect_left
 from random import Random
+from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.config.policy import Batching
-from pipeline.stages.columns import UNDECIDED, field, first_that_applies, require
+from pipeline.config.policy_sections import Batching
+from pipeline.stages.columns import UNDECIDED, field, require
+from pipeline.stages.decisions import first_that_applies
 from pipeline.stages.tally import Tally
 
 
-def add_lengths(frame: pl.DataFrame, groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
+class _Filling(NamedTuple):
+    """Each waiting group's batch, and whether the last batch reaches one of the two limits."""
+
+    batch_id: pl.Expr
+    last_is_full: bool
+
+
+def add_lengths(records: pl.DataFrame, groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
     """Give each group its `tokens`. A record of unknown length counts as the group's longest; null if none is known."""
     if batch.max_tokens is None:
         return groups
-    require(frame, "output_tokens", "batch.max_tokens")
-    length = pl.col("output_tokens") + field(frame, "input_tokens").fill_null(0)
-    known = Tally(frame, pl.when(UNDECIDED).then(length), groups.height)
-    return groups.with_columns(tokens=known.sum() + (groups["eligible"] - known.count()) * known.max())
+    require(records, "output_tokens", "batch.max_tokens")
+    length = pl.col("output_tokens") + field(records, "input_tokens").fill_null(0)
+    known = Tally(records, pl.when(UNDECIDED).then(length), groups.height)
+    unknown = groups["eligible"] - known.count()
+    return groups.with_columns(tokens=known.sum() + unknown * known.max())
 
 
-def _shuffled(position: pl.Expr, seed: int) -> pl.Expr:
+def _shuffle_keys(position: pl.Expr, seed: int) -> pl.Expr:
     """Sort keys that depend on the seed alone. Polars' own shuffle may change between its versions."""
     key = position.cast(pl.UInt64)
     random = Random(seed)
     for _ in range(3):
-        offset, odd = (pl.lit(random.getrandbits(64) | 1, pl.UInt64) for _ in range(2))
-        key = (key + offset) * odd
+        offset = pl.lit(random.getrandbits(64) | 1, pl.UInt64)
+        odd_factor = pl.lit(random.getrandbits(64) | 1, pl.UInt64)
+        key = (key + offset) * odd_factor
         key = key.xor(key // 2**32)
     return key
 
 
-def _pack(groups: pl.DataFrame, size: int, max_tokens: int) -> tuple[pl.Series, bool]:
-    """Where each batch starts, when each is filled in turn, and whether the last one is full."""
+def _group_index(groups: pl.DataFrame, shuffle_seed: int | None) -> pl.Expr:
+    """Each waiting group's place in the order of training, from 0."""
+    in_arrival_order = pl.when(UNDECIDED).then(UNDECIDED.cum_sum() - 1)
+    if shuffle_seed is None:
+        return in_arrival_order
+    shuffled = pl.when(UNDECIDED).then(_shuffle_keys(in_arrival_order, shuffle_seed)).rank("ordinal") - 1
+    return pl.lit(groups.select(shuffled).to_series())
+
+
+def _fill_by_size(groups: pl.DataFrame, group_index: pl.Expr, size: int) -> _Filling:
+    waiting = groups["decision"].null_count()
+    # A larger divisor would give the same batches, and might not fit the index's type.
+    return _Filling(group_index // min(size, waiting + 1), last_is_full=waiting % size == 0)
+
+
+def _fill_by_tokens(groups: pl.DataFrame, group_index: pl.Expr, size: int, max_tokens: int) -> _Filling:
+    waiting = groups.select("tokens", index=group_index).drop_nulls("index").sort("index")
     # A group of unknown length fills a batch.
-    bounded = pl.col("tokens").fill_null(max_tokens + 1).clip(0, max_tokens + 1).cast(pl.Int128)
-    before = [0, *groups.select(bounded.cum_sum()).to_series()]
+    tokens = pl.col("tokens").fill_null(max_tokens + 1).clip(0, max_tokens + 1).cast(pl.Int128)
+    tokens_before = [0, *waiting.select(tokens.cum_sum()).to_series()]
     starts = [0]
-    while (start := starts[-1]) < groups.height:
+    is_full = True
+    while starts[-1] < waiting.height:
+        start = starts[-1]
+        limit = tokens_before[start] + max_tokens
+        end = bisect_left(tokens_before, limit, start)
         # A batch that is exactly full takes no more, so a live gate need not wait for the next group to know.
-        reach = bisect_left(before, limit := before[start] + max_tokens, start)
-        fits = reach if before[reach : reach + 1] == [limit] else reach - 1
-        starts.append(max(start + 1, min(fits, start + size)))
-    full = groups.is_empty() or starts[-1] - starts[-2] == size or before[-1] - before[starts[-2]] >= max_tokens
-    return pl.Series(starts, dtype=pl.UInt32), full
+        is_exactly_full = end < len(tokens_before) and tokens_before[end] == limit
+        if not is_exactly_full:
+            end -= 1
+        end = max(start + 1, min(end, start + size))
+        is_full = end - start == size or tokens_before[end] >= limit
+        starts.append(end)
+    batch_id = pl.lit(pl.Series(starts, dtype=pl.UInt32)).search_sorted(group_index, side="right") - 1
+    return _Filling(pl.when(UNDECIDED).then(batch_id), is_full)
 
 
 def assign_batches(groups: pl.DataFrame, batch: Batching) -> pl.DataFrame:
     """Give the undecided groups a `group_index` and a `batch_id`, or the decision `remainder`."""
-    queued = groups["decision"].null_count()
-    group_index: pl.Expr = pl.when(UNDECIDED).then(UNDECIDED.cum_sum() - 1)
-    if batch.shuffle_seed is not None:
-        place = pl.when(UNDECIDED).then(_shuffled(group_index, batch.shuffle_seed)).rank("ordinal") - 1
-        group_index = pl.lit(groups.select(place).to_series())
+    group_index = _group_index(groups, batch.shuffle_seed)
     if batch.max_tokens is None:
-        batch_id, last_is_full = group_index // min(batch.size, queued + 1), queued % batch.size == 0
+        batch_id, last_is_full = _fill_by_size(groups, group_index, batch.size)
     else:
-        queue = groups.select("tokens", index=group_index).drop_nulls("index").sort("index")
-        starts, last_is_full = _pack(queue, batch.size, batch.max_tokens)
-        batch_id = pl.when(UNDECIDED).then(pl.lit(starts).search_sorted(group_index, side="right") - 1)
-    has_place = batch_id < batch_id.max() if batch.drop_last and not last_is_full else UNDECIDED
+        batch_id, last_is_full = _fill_by_tokens(groups, group_index, batch.size, batch.max_tokens)
+    has_place = UNDECIDED
+    if batch.drop_last and not last_is_full:
+        has_place = batch_id < batch_id.max()
     return groups.with_columns(
         first_that_applies({"admitted": has_place, "remainder": UNDECIDED}),
         group_index=pl.when(has_place).then(group_index),

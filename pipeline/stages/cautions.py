@@ -8,7 +8,6 @@ from pipeline.config.policy import Policy
 from pipeline.stages.decide import Outcome
 from pipeline.stages.endings import UNUSABLE, describe_unusable
 from pipeline.stages.groups import is_ungrouped
-from pipeline.stages.rewards import INCLUDED
 from pipeline.stages.tally import Tally, of_its_group
 from pipeline.wording import including_flag
 
@@ -30,7 +29,7 @@ _MESSAGES = {
 
 def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
     admitted = pl.col("decision") == "admitted"
-    passed = admitted & INCLUDED & (pl.col("reward") >= 1)
+    passed = admitted & pl.col("included") & (pl.col("reward") >= 1)
     ungrouped, included_passed, endings = outcome.records.select(
         ungrouped=(admitted & is_ungrouped(outcome.records, policy)).sum(),
         passed=passed.sum(),
@@ -38,11 +37,11 @@ def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
     ).row(0)
     groups = outcome.groups
     sizes = Tally(outcome.records, pl.lit(1), groups.height).count()
-    outranked = admitted & INCLUDED & of_its_group(groups["low"] < 0)
+    outranked = admitted & pl.col("included") & of_its_group(groups["low"] < 0)
     counts = {
         "all_alone": groups.height if groups.height > 1 and sizes.max() == 1 else 0,
         "oversized_groups": (sizes > policy.groups.size).sum() if policy.groups.size else 0,
-        "no_contrast": groups.select((admitted & pl.col("no_contrast")).sum()).item() - ungrouped,
+        "no_contrast": groups.select((admitted & pl.col("flat")).sum()).item() - ungrouped,
         "zero_outranks": outcome.records.select(pl.col("group_key").filter(outranked).n_unique()).item(),
     }
     if counts["all_alone"]:

@@ -1,47 +1,56 @@
-"""The stages in order. The batch job, sweeps, `admit()` and `Gate` all decide through these functions."""
+"""The stages in order. The batch job, sweeps, series, `admit()` and `Gate` all decide through these functions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import polars as pl
 
-from pipeline.config.policy import Policy, Reading
+from pipeline.config.functions import is_function
+from pipeline.config.policy import Policy
+from pipeline.config.policy_sections import Reading
 from pipeline.errors import Refused
-from pipeline.stages import advantages, batches, endings, failure_limit, groups, rewards
-from pipeline.stages.columns import FIELD_TYPES, UNDECIDED, WORD, derive, field, is_coded, record_id, require
+from pipeline.stages import advantages, batches, endings, failure_limit, groups, penalties, rewards
+from pipeline.stages.columns import UNDECIDED, WORD, derive, field, require
+from pipeline.stages.decisions_table import decisions_table as decisions_table  # TRANSITIONAL re-export
 from pipeline.stages.duplicates import mark_duplicates
 from pipeline.stages.eligibility import screen
-from pipeline.stages.evaluation import evaluation_columns
 from pipeline.stages.tally import of_its_group
+from pipeline.stages.trips import Trip
 from pipeline.stages.validation import in_arrival_order, validate
-from pipeline.vocabulary import DECISION_COLUMNS, ORDER, SCALAR_FIELDS, Status, kept_name
+from pipeline.vocabulary import ORDER, SCALAR_FIELDS, Status, kept_name
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Every record with its decision, a row for each group in the order of `group_key`, and the limit's trips."""
+
     records: pl.DataFrame
     groups: pl.DataFrame
-    trips: list[dict[str, Any]]
+    trips: list[Trip]
 
     @property
     def status(self) -> Status:
+        """`ready` if anything is admitted, even where some run tripped."""
         if (self.groups["decision"] == "admitted").any():
             return "ready"
         return "failure_limit_exceeded" if self.trips else "empty"
 
 
-def require_basics(frame: pl.DataFrame, reading: Reading) -> None:
+def require_basics(records: pl.DataFrame, reading: Reading) -> None:
+    """Refuse records among which a mapped field, the termination reason or the reward never occurs."""
     for name, path in reading.columns.items():
-        if path and name in SCALAR_FIELDS and name not in frame:
+        if path and name in SCALAR_FIELDS and name not in records:
             raise Refused(f"input.columns.{name}={path}: no record has the field {path}. Check its name.")
-    if "termination_reason" not in frame and reading.default_reason is None:
+    if "termination_reason" not in records and reading.default_reason is None and not reading.ending_when:
         raise Refused(
             "No record has a termination_reason. If it has another name, set input.columns.termination_reason=<that "
             "name>. If every rollout ended normally, set input.default_reason=ENV_DONE."
         )
-    require(frame, "reward", "Deciding")
+    if "reward" not in records:
+        raise Refused(
+            "No record has a reward. If it has another name, set input.columns.reward=<that name>. "
+            "If the grades are in other files, set input.grades=<their path>."
+        )
 
 
 def understand(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
@@ -49,85 +58,75 @@ def understand(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     if typed.schema.get("termination_reason") != WORD or "reward" not in typed:
         reasons = field(typed, "termination_reason").cast(WORD)
         typed = typed.with_columns(termination_reason=reasons, reward=field(typed, "reward"))
-    return endings.set_aside_unusable(endings.add_endings(typed, reading))
+    return endings.apply_reading_rules(endings.add_endings(typed, reading))
 
 
 def prepare(raw: Iterable[pl.DataFrame], reading: Reading) -> pl.DataFrame:
     """A whole input's raw tables as one, in arrival order, with every decision that no policy can change."""
-    frame = validate(raw)
-    readable = frame["detail"].null_count() if "detail" in frame else frame.height
+    records = validate(raw)
+    readable = records["detail"].null_count() if "detail" in records else records.height
     if readable:
-        require_basics(frame, reading)
+        require_basics(records, reading)
         if reading.order_by is not None:
-            if ORDER not in frame:
+            if ORDER not in records:
                 raise Refused(f"input.order_by={reading.order_by}: no record has that field. Check its name.")
-            frame = in_arrival_order(frame)
-    frame = mark_duplicates(understand(frame, reading), reading)
-    endings.refuse_if_mostly_unusable(frame, reading)
-    return frame
+            records = in_arrival_order(records)
+    records = mark_duplicates(understand(records, reading), reading)
+    endings.refuse_if_mostly_unusable(records, reading)
+    return records
 
 
-def judge_records(frame: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+def judge_records(records: pl.DataFrame, policy: Policy, *, filters: bool = True) -> pl.DataFrame:
     """Decide what each record alone can settle. Those left undecided are eligible, with a `training_reward`."""
     for name in policy.input.keep:
-        require(frame, kept_name(name), "input.keep")
-    return rewards.add_training_reward(screen(frame, policy), policy.reward)
+        require(records, kept_name(name), "input.keep")
+    return rewards.add_training_reward(screen(records, policy, filters=filters))
 
 
-def _settle(frame: pl.DataFrame, table: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-    """Hand each group's decision, place and advantages down to its undecided records."""
-    decision, group_index, batch_id = (of_its_group(table[name]) for name in ("decision", "group_index", "batch_id"))
-    admitted = UNDECIDED & (decision == "admitted")
+def _apply_to_records(records: pl.DataFrame, judged_groups: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """Give each undecided record its group's decision and place, and its advantage within that group."""
+    decision = of_its_group(judged_groups["decision"])
+    advantage = pl.lit(None, pl.Float64)
+    if not is_function(policy.advantage.estimator):
+        advantage = advantages.built_in_advantage(records, policy)
     return derive(
-        frame,
+        records,
         decision=pl.coalesce("decision", decision),
-        advantage=pl.when(admitted & ~groups.is_ungrouped(frame, policy)).then(
-            advantages.advantage(table, policy.advantage)
-        ),
-        group_index=pl.when(UNDECIDED).then(group_index),
-        batch_id=pl.when(UNDECIDED).then(batch_id),
+        advantage=pl.when(UNDECIDED & (decision == "admitted")).then(advantage),
+        group_index=pl.when(UNDECIDED).then(of_its_group(judged_groups["group_index"])),
+        batch_id=pl.when(UNDECIDED).then(of_its_group(judged_groups["batch_id"])),
     )
 
 
-def decide_groups(frame: pl.DataFrame, trips: list[dict[str, Any]], policy: Policy) -> Outcome:
+def _advantages_over_batches(records: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    """The steps that see a whole batch: the user's own estimator, then whitening."""
+    has_own_estimator = is_function(policy.advantage.estimator)
+    if not (has_own_estimator or policy.advantage.whiten) or not records["batch_id"].count():
+        return records
+    order = advantages.batch_order(records)
+    admitted = records.select(name for name in ("batch_id", "advantage", "output_tokens") if name in records)[order]
+    if has_own_estimator:
+        own = advantages.users_advantages(decisions_table(records[order], policy), policy)
+        admitted = admitted.with_columns(advantage=own)
+    values = advantages.whitened(admitted, policy.advantage) if policy.advantage.whiten else admitted["advantage"]
+    return records.with_columns(records["advantage"].clone().scatter(order, values))
+
+
+def decide_groups(records: pl.DataFrame, trips: list[Trip], policy: Policy) -> Outcome:
     """The remaining decisions, for judged records that have a `group_key`."""
-    frame, baseline = rewards.add_shaped_reward(failure_limit.withhold(frame, trips, policy.failure_limit), policy)
-    table = groups.judge_groups(groups.summarise_groups(frame), policy)
-    table = batches.assign_batches(batches.add_lengths(frame, table, policy.batch), policy.batch)
-    table = advantages.add_baselines(frame, baseline, table, policy.advantage)
-    return Outcome(_settle(frame, table, policy), table, trips)
+    records = failure_limit.withhold(records, trips, policy.failure_limit)
+    records = penalties.add_shaped_reward(records, policy.penalty)
+    judged_groups = groups.judge_groups(groups.summarise_groups(records, policy), policy)
+    judged_groups = batches.add_lengths(records, judged_groups, policy.batch)
+    judged_groups = batches.assign_batches(judged_groups, policy.batch)
+    records = _apply_to_records(records, judged_groups, policy)
+    return Outcome(_advantages_over_batches(records, policy), judged_groups, trips)
 
 
 def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
+    """Every remaining decision, for the whole input that `prepare` gave."""
     if prepared.is_empty():  # With no records, no setting lacks its field.
         policy = Policy()
-    frame = judge_records(prepared.hstack([groups.number_groups(prepared, policy)]), policy)
-    return decide_groups(frame, failure_limit.find_trips(frame, policy.failure_limit), policy)
-
-
-@lru_cache(maxsize=64)
-def _public_columns(schema: tuple[tuple[str, pl.DataType], ...], kept: tuple[str, ...], coded: bool) -> list[pl.Expr]:
-    types, text = dict(schema), WORD if coded else pl.String()
-    columns = {}
-    for name in (*DECISION_COLUMNS, *(name for name in kept if name in types)):
-        if name not in types:
-            dtype = FIELD_TYPES.get(name, pl.String())
-            columns[name] = pl.lit(None, text if dtype == pl.String else dtype)
-        elif name in ("row", "group_key", "group_index", "batch_id"):
-            columns[name] = pl.col(name).cast(pl.Int64)
-        else:
-            columns[name] = pl.col(name).cast(pl.String) if is_coded(types[name]) and not coded else pl.col(name)
-    columns |= evaluation_columns() | {"counts_as_failure": failure_limit.IS_FAILURE, "included": rewards.INCLUDED}
-    if not coded:
-        columns["eval_outcome"] = columns["eval_outcome"].cast(pl.String)
-    return [column.alias(name) for name, column in columns.items()]
-
-
-def decisions_table(frame: pl.DataFrame, policy: Policy, *, coded: bool = False) -> pl.DataFrame:
-    """The public `decisions` columns of decided records.
-
-    `coded` leaves repeated words as codes. Users get text: comparing codes with a word they lack is silently false.
-    """
-    if "trajectory_id" not in frame or frame["trajectory_id"].has_nulls():
-        frame = frame.with_columns(trajectory_id=record_id(frame))
-    return frame.select(_public_columns(tuple(frame.schema.items()), tuple(map(kept_name, policy.kept_fields)), coded))
+    records = prepared.hstack([groups.number_groups(prepared, policy)])
+    records = judge_records(records, policy)
+    return decide_groups(records, failure_limit.find_trips(records, policy.failure_limit), policy)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from pipeline.config.policy import Reading
+from pipeline.config.policy_sections import Reading
 from pipeline.errors import Refused
 from pipeline.stages.columns import by_word, field
 from pipeline.vocabulary import IDENTITY, is_platform_ending

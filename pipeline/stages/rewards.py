@@ -1,78 +1,49 @@
-"""From the recorded reward to the one that trainers get. Each step adds a column and changes none."""
-
-import sys
+"""From the recorded reward to the training reward. Each step adds a column and changes none."""
 
 import polars as pl
 
-from pipeline.config.policy import Penalty, Policy, Reward
-from pipeline.stages.columns import UNDECIDED, derive, got_past, require
-from pipeline.stages.tally import Tally, group_count, of_its_group
+from pipeline.config.expressions import Expression
+from pipeline.config.policy_sections import Reward
+from pipeline.stages.arithmetic import divide
+from pipeline.stages.arithmetic import finite as finite  # TRANSITIONAL re-export
+from pipeline.stages.columns import UNDECIDED, require
+from pipeline.stages.expressions import evaluate
 from pipeline.vocabulary import COMPONENT
 
-# An eligible record that is not a graded normal ending is there because a flag included it.
-INCLUDED = pl.col("@included")
+# What a record's grade is worth after `reward.weights`, `reward.formula` and `reward.range`. Null for no grade.
+GRADE = pl.col("@grade")
+# A record that ended normally and has a grade. Any other trains only if a flag includes it.
+IS_FINISHED = (pl.col("ending") == "done") & GRADE.is_not_null()
 
 
-def finite(value: pl.Expr) -> pl.Expr:
-    return value.clip(-sys.float_info.max, sys.float_info.max)
+def _replacement(records: pl.DataFrame, reward: Reward) -> pl.Expr | None:
+    """What takes the place of the recorded reward, if a setting says so."""
+    if reward.formula is not None:
+        return pl.lit(evaluate(records, Expression("reward.formula", reward.formula, "number")))
+    if not reward.weights:
+        return None
+    total = pl.lit(0.0)
+    for name, weight in sorted(reward.weights.items()):
+        require(records, COMPONENT + name, "reward.weights")
+        total += pl.col(COMPONENT + name) * weight
+    return pl.when(total.is_finite()).then(total)
 
 
-def divide(top: pl.Expr, bottom: pl.Expr | float) -> pl.Expr:
-    """Correctly rounded. Polars multiplies by the inverse of a constant divisor, and then 49 / 49 is below 1."""
-    return top / (top * 0.0 + bottom)
-
-
-def grade(reward: Reward) -> pl.Expr:
-    """What the grade is worth after `reward.weights` and `reward.range`; null for no grade."""
-    value = pl.col("reward")
-    if reward.weights:
-        parts = [pl.col(COMPONENT + name) * weight for name, weight in sorted(reward.weights.items())]
-        total = sum(parts[1:], parts[0])
-        value = pl.when(value.is_not_null() & total.is_finite()).then(total)
+def add_grade(records: pl.DataFrame, reward: Reward) -> pl.DataFrame:
+    """Add `GRADE`. A record with no recorded reward has none, whatever its components."""
+    grade = pl.col("reward")
+    replacement = _replacement(records, reward)
+    if replacement is not None:
+        grade = pl.when(grade.is_not_null()).then(replacement)
     if reward.range:
         low, high = reward.range
-        value = divide(value.clip(low, high) - low, high - low)
-    return value
+        grade = divide(grade.clip(low, high) - low, high - low)
+    return records.with_columns(grade.alias("@grade"))
 
 
-def add_training_reward(frame: pl.DataFrame, reward: Reward) -> pl.DataFrame:
-    """For eligible records: the grade of a finished attempt, and exactly 0 for an included one."""
-    value = grade(reward)
-    finished = (pl.col("ending") == "done") & value.is_not_null()
-    return frame.with_columns(
-        (UNDECIDED & ~finished).alias("@included"),
-        training_reward=pl.when(UNDECIDED).then(pl.when(finished).then(value).otherwise(0.0)),
+def add_training_reward(records: pl.DataFrame) -> pl.DataFrame:
+    """For eligible records: the grade of a finished attempt, and exactly 0 for an `included` one."""
+    return records.with_columns(
+        included=UNDECIDED & ~IS_FINISHED,
+        training_reward=pl.when(UNDECIDED).then(pl.when(IS_FINISHED).then(GRADE).otherwise(0.0)),
     )
-
-
-def _cost(tokens: pl.Expr, longest: pl.Expr, penalty: Penalty) -> pl.Expr:
-    cost = pl.lit(0.0)
-    overlong = penalty.overlong
-    if overlong.max_tokens and overlong.buffer:
-        cost += overlong.weight * divide(tokens - (overlong.max_tokens - overlong.buffer), overlong.buffer).clip(
-            0.0, 1.0
-        )
-    if penalty.length.weight:
-        cost += penalty.length.weight * pl.when(longest > 0).then(divide(tokens, longest).clip(0.0, 1.0)).otherwise(0.0)
-    return cost.fill_null(0.0)
-
-
-def add_shaped_reward(frame: pl.DataFrame, policy: Policy) -> tuple[pl.DataFrame, pl.Expr]:
-    """Subtract the penalties. Also gives the rewards that make up a group's mean and deviation.
-
-    Both penalties grow with length, so the largest in a group is its longest record's. Included records and
-    those of unknown length take that one: being cut off or crashing early earns nothing.
-    """
-    shaped, masked = pl.col("training_reward"), grade(policy.reward)
-    penalty = policy.penalty
-    if penalty.overlong.max_tokens or penalty.length.weight:
-        require(frame, "output_tokens", "penalty.length" if penalty.length.weight else "penalty.overlong")
-        tokens = pl.col("output_tokens")
-        longest = of_its_group(Tally(frame, pl.when(got_past("filtered")).then(tokens), group_count(frame)).max())
-        cost = _cost(pl.when(INCLUDED | tokens.is_null()).then(longest).otherwise(tokens), longest, penalty)
-        shaped, masked = finite(shaped - cost), finite(masked - cost)
-        frame = derive(frame, shaped_reward=shaped)
-    else:
-        frame = frame.with_columns(shaped_reward=shaped)
-    baseline = pl.when(UNDECIDED).then("shaped_reward")
-    return frame, baseline.when("@masked").then(masked) if "@masked" in frame else baseline

@@ -36,7 +36,7 @@ def test_json_prints_the_manifest_alone(cli):
     assert printed == manifest("out")
     assert printed["config"]["train_on_truncation"] is True
     assert [printed[key] for key in ("format_version", "status", "records", "decisions", "failures", "batches")] == [
-        1, "ready", 3, {"timeout": 1, "admitted": 2}, 0, 1,
+        2, "ready", 3, {"timeout": 1, "admitted": 2}, 0, 1,
     ]  # fmt: skip
 
 
@@ -188,6 +188,7 @@ def test_a_recipe_on_the_command_line_outranks_a_config_file(cli):
         "epsilon": 2,
         "ddof": 1,
         "keep_in_baseline": ["truncation"],
+        "whiten": None,
     }
 
 

@@ -34,4 +34,4 @@ def estimator_named(name: str) -> Estimator:
     """The built-in estimator of this name."""
     module = import_module(f"{__name__}.{name}")
     (estimator,) = (each for each in Estimator.__subclasses__() if each.__module__ == module.__name__)
-    return estimator()  # type: ignore[abstract]
+    return estimator()

@@ -1,0 +1,25 @@
+"""The decision `pending`."""
+
+import polars as pl
+
+from pipeline.stages.columns import by_word
+from pipeline.stages.rules.base import Case, ReadingRule
+from pipeline.vocabulary import NOT_READY, code_of
+
+
+class Pending(ReadingRule):
+    """The record's capture is still going on."""
+
+    decision = "pending"
+    order = 30
+    meaning = "its capture is not ready"
+
+    def rejects(self, records: pl.DataFrame) -> pl.Expr | None:
+        """By `status`. A record with none is ready."""
+        if "status" not in records:
+            return None
+        return by_word("status", lambda status: code_of(status) in NOT_READY, pl.Boolean())
+
+    def remedy(self, case: Case) -> str:
+        """It has to be waited for."""
+        return "No setting admits it. Run again once its capture is complete."
