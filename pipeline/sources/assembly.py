@@ -1,94 +1,117 @@
-"""The reading tasks' results, put together: raw tables with `source` and `row`, and a summary on each file."""
+"""The results of the first pass's tasks, put together: raw tables with `source` and `row`, and each file's summary."""
 
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from pipeline.errors import Refused
-from pipeline.sources import raw
+from pipeline.sources.field_types import deciding_column
 from pipeline.sources.files import InputFile
 from pipeline.sources.json.packing import PackedColumns
 from pipeline.sources.tasks import LENGTH, FileSummary, ScanResult
 from pipeline.vocabulary import ORDER, kept_name
 
 
+class _SpanCounts(NamedTuple):
+    """Which file a span is of, how many records it holds, and how many lines precede it."""
+
+    file: int
+    records: int
+    lines_before: int
+
+
 def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
-    if found := re.search(pattern, file.source) or re.search(pattern, file.path):
-        return found.groupdict()
-    raise Refused(
-        f"input.path_fields={pattern} doesn't match {file.source}. "
-        "Mend the pattern, or leave that file out of input.path."
-    )
+    found = re.search(pattern, file.source) or re.search(pattern, file.path)
+    if not found:
+        raise Refused(
+            f"input.path_fields={pattern} doesn't match {file.source}. "
+            "Mend the pattern, or leave that file out of input.path."
+        )
+    return found.groupdict()
 
 
 def _values(parts: list[PackedColumns], name: str) -> list[Any]:
     return list(chain.from_iterable(part.values(name) for part in parts))
 
 
-def _unpacked(parts: list[PackedColumns], name: str) -> pl.Series:
+def _unpacked_column(parts: list[PackedColumns], name: str) -> pl.Series:
     packed: list[Any] = [part.columns.get(name) for part in parts]
-    if (kinds := set(map(type, packed))) == {str}:
+    forms = set(map(type, packed))
+    if forms == {str}:
         # Polars' own split reserves 16 bytes a character for good, which a cap on memory counts.
         return pl.Series(_values(parts, name), dtype=pl.String)
-    if kinds == {array}:
+    if forms == {array}:
         return pl.Series(np.concatenate(packed))
-    typed = [raw.series(part.values(name)) for part in parts]
-    if len(types := {each.dtype for each in typed} - {pl.Null()} or {pl.Null()}) == 1:
-        return pl.concat([each.cast(*types) for each in typed])
-    return raw.series(_values(parts, name))
+    columns = [deciding_column(part.values(name)) for part in parts]
+    types = {column.dtype for column in columns} - {pl.Null()}
+    if len(types) == 1:
+        return pl.concat([column.cast(*types) for column in columns])
+    return deciding_column(_values(parts, name))
+
+
+def _unpacked(parts: list[PackedColumns]) -> pl.DataFrame:
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    return pl.DataFrame({name: _unpacked_column(parts, name) for name in names})
+
+
+def _for_each_record(values: pl.Series, spans: Sequence[_SpanCounts]) -> pl.Expr:
+    """One value for each span, repeated for each of its records."""
+    if len(spans) == 1:
+        return pl.lit(values).first()
+    ends = pl.Series([span.records for span in spans]).cum_sum()
+    return pl.lit(values).gather(pl.lit(ends).search_sorted(pl.int_range(pl.len()), side="right"))
 
 
 class Assembly:
+    """Puts the results of one scan together. `summaries` is complete once `tables` has been read to its end."""
+
     def __init__(self, files: Sequence[InputFile], path_fields: str | None, order_by: str | None) -> None:
-        self.files, self.path_fields, self.order_by = files, path_fields, order_by
+        """`path_fields` and `order_by` are the `input` settings of those names."""
+        self._files = files
+        self._path_fields = path_fields
+        self._order_by = order_by
+        # By the file's position among the input's.
         self.summaries: dict[int, FileSummary] = {}
-        self.reports = self.summaries  # TRANSITIONAL
-        # A source's code in this type is its file's number.
-        self._sources = pl.Series([file.source for file in files], dtype=pl.Enum([file.source for file in files]))
+        # A source's code in this type is its file's position.
+        names = [file.source for file in files]
+        self._sources = pl.Series(names, dtype=pl.Enum(names))
 
-    def _note(self, summary: FileSummary) -> int:
-        """Add a span's summary to its file's. Returns the number of lines before the span."""
-        lines_skipped = self.files[summary.file].first_line - 1
+    def tables(self, results: Iterable[list[ScanResult]]) -> Iterator[pl.DataFrame]:
+        """The raw tables in the input's order. The first is empty, so that there always is one."""
+        yield pl.DataFrame({"source": self._sources.clear(), "row": pl.Series(dtype=pl.UInt32)})
+        for result in chain.from_iterable(results):
+            spans = [self._add_summary(summary) for summary in result.summaries]
+            filled = [span for span in spans if span.records]
+            if filled:
+                table = result.columns if isinstance(result.columns, pl.DataFrame) else _unpacked(result.columns)
+                yield self._with_places(table, filled)
+
+    def _add_summary(self, summary: FileSummary) -> _SpanCounts:
+        lines_before = self._files[summary.file].first_line - 1
         whole = self.summaries.setdefault(summary.file, summary)
-        if whole is summary:
-            return lines_skipped
-        lines_before = lines_skipped + whole.lines
-        whole.extend(summary)
-        return lines_before
+        if whole is not summary:
+            lines_before += whole.lines
+            whole.extend(summary)
+        return _SpanCounts(summary.file, summary.records, lines_before)
 
-    def _table(self, piece: ScanResult) -> pl.DataFrame | None:
-        filled = [(summary.file, summary.records, self._note(summary)) for summary in piece.summaries]
-        if not (filled := [span for span in filled if span[1]]):
-            return None
-        numbers, counts, lines_before = zip(*filled, strict=True)
-        if not isinstance(table := piece.columns, pl.DataFrame):
-            names = dict.fromkeys(name for part in table for name in part.columns)
-            table = pl.DataFrame({name: _unpacked(table, name) for name in names})
-        span = pl.lit(pl.Series(counts).cum_sum()).search_sorted(pl.int_range(pl.len()), side="right")
-
-        def per_span(values: pl.Series) -> pl.Expr:
-            return pl.lit(values).first() if len(values) == 1 else pl.lit(values).gather(span)
-
+    def _with_places(self, table: pl.DataFrame, spans: list[_SpanCounts]) -> pl.DataFrame:
+        lines_before = _for_each_record(pl.Series([span.lines_before for span in spans]), spans)
         columns = {
-            "source": per_span(self._sources.gather(list(numbers))),
-            "row": (pl.col("row") + per_span(pl.Series(lines_before))).cast(pl.UInt32),
+            "source": _for_each_record(self._sources.gather([span.file for span in spans]), spans),
+            "row": (pl.col("row") + lines_before).cast(pl.UInt32),
         }
         if LENGTH in table:
             columns[LENGTH] = pl.col(LENGTH).clip(0).cast(pl.UInt32)  # An unreadable line may have no brace.
-        if self.path_fields is not None:
-            found = [_path_values(self.path_fields, self.files[number]) for number in numbers]
-            for name in found[0]:
-                columns[kept_name(name)] = per_span(pl.Series([values[name] for values in found], dtype=pl.String))
-                if name == self.order_by:
+        if self._path_fields is not None:
+            by_span = [_path_values(self._path_fields, self._files[span.file]) for span in spans]
+            for name in by_span[0]:
+                values = pl.Series([found[name] for found in by_span], dtype=pl.String)
+                columns[kept_name(name)] = _for_each_record(values, spans)
+                if name == self._order_by:
                     columns[ORDER] = columns[kept_name(name)]
         return table.with_columns(**columns)
-
-    def tables(self, results: Iterable[list[ScanResult]]) -> Iterator[pl.DataFrame]:
-        yield pl.DataFrame({"source": self._sources.clear(), "row": pl.Series(dtype=pl.UInt32)})
-        for pieces in results:
-            yield from (table for table in map(self._table, pieces) if table is not None)

@@ -1,4 +1,4 @@
-"""The deciding columns of a Parquet file."""
+"""Reading Parquet files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,10 @@ from typing import Any
 import polars as pl
 
 from pipeline.errors import Refused
-from pipeline.sources import raw
-from pipeline.sources.request import Request
 
 
 def scan(path: str | list[str], **options: Any) -> pl.LazyFrame:
+    """Parquet files whose paths are taken literally: neither as patterns, nor as the source of columns."""
     return pl.scan_parquet(path, glob=False, hive_partitioning=False, credential_provider=None, **options)
 
 
@@ -27,11 +26,3 @@ def reading(source: str) -> Iterator[None]:
         raise Refused(
             f"{source} is cut off, damaged or not Parquet ({cause}). Copy it again, or move it out of the input."
         ) from None
-
-
-def read_parquet(path: str, source: str, request: Request) -> pl.DataFrame:
-    with reading(source):
-        table = scan(path)
-        wanted = raw.top_level(request, table.collect_schema().names())
-        narrow = table.select(*wanted, pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).alias("@row")).collect()
-    return pl.DataFrame({"row": narrow["@row"], **raw.from_table(narrow, request)})

@@ -1,93 +1,69 @@
-"""Raw columns as Polars frames, from Python values or from a table."""
+"""The requested fields of a table, as raw columns: found by their paths, but not yet checked or typed."""
 
-import json
-import math
 from typing import Any
 
 import polars as pl
 
-from pipeline.sources.request import COMPONENTS, Request, component_columns, dig
-from pipeline.values import plain
+from pipeline.conversations.messages import from_json_text
+from pipeline.sources.field_types import deciding_column, with_common_types
+from pipeline.sources.request import COMPONENTS, Request, component_columns, dig, is_index
 from pipeline.vocabulary import COMPONENT
 
-_EXACT_TYPES = {str: pl.String, int: pl.Int64, float: pl.Float64, bool: pl.Boolean}
+series = deciding_column  # TRANSITIONAL
 
 
-def _text(value: Any) -> str | None:
-    """The text that Polars gives the same value in a column of its own type."""
-    if value is None or (isinstance(value, float) and not math.isfinite(value)):
-        return None
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 2**63 else repr(value).replace("e-0", "e-")
-    if isinstance(value, bool | dict | list):
-        value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str, sort_keys=True)
-    return str(value).encode(errors="backslashreplace").decode()
+def object_column(values: list[Any]) -> pl.Series:
+    """A column of Python values, as they are."""
+    return pl.Series(values, dtype=pl.Object)
 
 
-def series(values: list[Any]) -> pl.Series:
-    """Values of one type keep it. A mixture becomes text, in which no value is rounded."""
-    types = set(map(type, values)) - {type(None)}
-    if types - {*_EXACT_TYPES, dict, list}:
-        values = [plain(value) for value in values]
-        types = set(map(type, values)) - {type(None)}
-    if not types:
-        return pl.Series(dtype=pl.Null).extend_constant(None, len(values))
-    if types == {int, float} and all(abs(value) <= 2**53 for value in values if type(value) is int):
-        types = {float}
-    if len(types) == 1 and (dtype := _EXACT_TYPES.get(types.pop())):
-        try:
-            return pl.Series(values, dtype=dtype)
-        except (TypeError, OverflowError, UnicodeEncodeError):  # A huge integer, or half a surrogate pair.
-            pass
-    return pl.Series([_text(value) for value in values], dtype=pl.String)
-
-
-def top_level(request: Request, names: list[str]) -> list[str]:
-    """Those of a table's columns that the request reads."""
-    paths = [path for paths in request.paths.values() for path in paths]
-    return [name for name in names if any(path == name or path.startswith(f"{name}.") for path in paths)]
-
-
-def _dig_text(text: str | None, path: str) -> Any:
-    try:
-        return dig(json.loads(text or "null"), path)
-    except (ValueError, RecursionError):
-        return None
+def _without_extension(column: pl.Series) -> pl.Series:
+    """An extension type, such as Arrow's JSON or tensor, only labels the type that holds its values."""
+    return column.ext.storage() if isinstance(column.dtype, pl.BaseExtension) else column
 
 
 def column_at(table: pl.DataFrame, path: str) -> pl.Series | None:
+    """The column at a dotted path, or None if there is none. Values from inside JSON text are Python objects."""
     if path in table:
-        return table[path]
+        return _without_extension(table[path])
     head, _, rest = path.partition(".")
     if head not in table:
         return None
-    column, (index, _, _) = table[head], rest.partition(".")
+    column = _without_extension(table[head])
     if column.dtype == pl.Struct:
         return column_at(column.struct.unnest(), rest)
-    if column.dtype == pl.List and index.removeprefix("-").isdecimal():
+    index = rest.partition(".")[0]
+    if column.dtype == pl.List and is_index(index):
         return column_at(column.list.get(int(index), null_on_oob=True).to_frame(index), rest)
-    found = series(
-        [
-            dig(v, rest) if isinstance(v, dict) else _dig_text(v, rest) if isinstance(v, str) else None
-            for v in column.to_list()
-        ]
-    )
-    return None if found.dtype == pl.Null else found
+    values = [dig(from_json_text(value), rest) for value in column.to_list()]
+    return None if all(value is None for value in values) else object_column(values)
+
+
+def _scalars(column: pl.Series) -> pl.Series:
+    """Python objects and maps get a type that the stages can work with."""
+    return deciding_column(column.to_list()) if column.dtype in (pl.Object, pl.Map) else column
+
+
+def _first_with_a_value(columns: list[pl.Series]) -> pl.Series:
+    if len(columns) == 1:
+        return columns[0]
+    alike = with_common_types([column.to_frame("value") for column in columns])
+    return pl.select(pl.coalesce(table["value"] for table in alike)).to_series()
 
 
 def _components(column: pl.Series, names: tuple[str, ...]) -> dict[str, pl.Series]:
     if column.dtype == pl.Struct:
         return {COMPONENT + name: column.struct.field(name) for name in names if name in column.struct.fields}
-    return {name: series(values) for name, values in component_columns(column.to_list(), names).items()}
+    return {name: deciding_column(values) for name, values in component_columns(column.to_list(), names).items()}
 
 
 def from_table(table: pl.DataFrame, request: Request) -> dict[str, pl.Series]:
     """The requested columns that a table has."""
     columns: dict[str, pl.Series] = {}
     for name, paths in request.paths.items():
-        for path in paths:
-            if (column := column_at(table, path)) is not None:
-                columns[name] = pl.select(pl.coalesce(columns[name], column)).to_series() if name in columns else column
-    if COMPONENTS in columns:
-        columns |= _components(columns.pop(COMPONENTS), request.components)
+        found = [column for column in (column_at(table, path) for path in paths) if column is not None]
+        if found and name == COMPONENTS:
+            columns |= _components(found[0], request.components)
+        elif found:
+            columns[name] = _first_with_a_value(list(map(_scalars, found)))
     return columns

@@ -1,12 +1,14 @@
-"""What to take from each record, and taking it from Python dicts."""
+"""What the first pass is asked to take from each record, and finding a value by its dotted path."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
+from pipeline.conversations.sequences import TOKEN_FIELDS
 from pipeline.sources.json.text import parse
-from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS, kept_name
+from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS, Record, kept_name
 
 if TYPE_CHECKING:
     from pipeline.config.policy import Policy
@@ -17,33 +19,79 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Request:
+    """The columns to make of each record, and how to read the files that hold the records."""
+
     # Column name to the dotted paths that may hold it; the first with a value counts.
     paths: dict[str, tuple[str, ...]]
     components: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     # Fields beyond the standard ones that name a group, and so are text.
     ids: tuple[str, ...] = ()
+    # Where each field that the token checks read lies. With none, tokens are not checked.
+    token_paths: dict[str, str] = field(default_factory=dict)
+    messages_path: str | None = None
+    # As the setting `measures` names them.
+    measures: tuple[str, ...] = ()
+    # Users' functions are looked for from here, wherever a worker was started.
+    working_folder: str = "."
     format: str = "auto"
     scorer: str | None = None
     encoding: str = "utf-8"
 
+    @property
+    def column_paths(self) -> tuple[str, ...]:
+        """Every path whose value may become a column."""
+        return tuple(path for paths in self.paths.values() for path in paths)
+
 
 def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
-    """What policies that share their `input` settings need from the records."""
+    """What policies that share their `input` settings need from the records. `options` are fields of `Request`.
+
+    Imports the users' measure functions, so that one which can't be loaded is refused before any input is read.
+    """
+    from pipeline.config.functions import is_function, load_function
+
     policies = list(policies)
+    for policy in policies:
+        policy.refuse_unnamed_code()
+    measures = tuple(dict.fromkeys(name for policy in policies for name in policy.measures))
+    for name in filter(is_function, measures):
+        load_function(name)
+
     reading = policies[0].input
-    components = tuple(sorted({name for policy in policies for name in policy.reward.weights or ()}))
-    keep = tuple(dict.fromkeys(field for policy in policies for field in policy.kept_fields))
-    paths: dict[str, tuple[str, ...]] = {}
-    for field in (*SCALAR_FIELDS, *([COMPONENTS] if components else [])):
-        usual = (field, "training_run_id") if field == "run_id" else (field,)
-        if (mapped := reading.columns.get(field)) is not False:
-            paths[field] = usual if mapped is None else (mapped,)
-    paths |= {kept_name(field): (field,) for field in keep}
+    components = tuple(sorted({name for policy in policies for name in policy.component_names}))
+    keep = tuple(dict.fromkeys(name for policy in policies for name in policy.kept_fields))
+    paths = {name: (path,) for name, path in _mapped(SCALAR_FIELDS, reading.columns).items()}
+    if "run_id" not in reading.columns:
+        paths["run_id"] = ("run_id", "training_run_id")
+    if components:
+        paths |= {name: (path,) for name, path in _mapped([COMPONENTS], reading.columns).items()}
+    paths |= {kept_name(name): (name,) for name in keep}
     if reading.order_by is not None:
         paths[ORDER] = paths.get(reading.order_by, (reading.order_by,))
-    ids = {field for policy in policies for field in policy.groups.by or () if field not in SCALAR_FIELDS}
-    return Request(paths, components, keep, tuple(sorted(ids)), **options)
+    ids = {name for policy in policies for name in policy.groups.by or () if name not in SCALAR_FIELDS}
+    return Request(
+        paths,
+        components,
+        keep,
+        ids=tuple(sorted(ids)),
+        token_paths=_mapped(TOKEN_FIELDS, reading.columns),
+        messages_path=_mapped(["messages"], reading.columns).get("messages"),
+        measures=measures,
+        working_folder=os.getcwd() if measures else ".",
+        **options,
+    )
+
+
+def _mapped(fields: Iterable[str], columns: Mapping[str, str | bool]) -> dict[str, str]:
+    """Each field's path under `input.columns`, without the fields that it switches off."""
+    paths = {name: columns.get(name, name) for name in fields}
+    return {name: path for name, path in paths.items() if isinstance(path, str)}
+
+
+def is_index(step: str) -> bool:
+    """Whether a step of a dotted path can pick from a list."""
+    return step.removeprefix("-").isdecimal()
 
 
 def dig(value: Any, path: str, absent: Any = None) -> Any:
@@ -53,48 +101,61 @@ def dig(value: Any, path: str, absent: Any = None) -> Any:
     head, _, rest = path.partition(".")
     if isinstance(value, Mapping) and head in value:
         return dig(value[head], rest, absent)
-    if isinstance(value, list) and head.removeprefix("-").isdecimal() and -len(value) <= int(head) < len(value):
-        return dig(value[int(head)], rest, absent) if rest else value[int(head)]
+    if isinstance(value, list) and is_index(head) and -len(value) <= int(head) < len(value):
+        item = value[int(head)]
+        return dig(item, rest, absent) if rest else item
     return absent
 
 
-def _values_at(records: Sequence[dict[str, Any]], keys: set[str], path: str) -> list[Any] | None:
+def fields_on(paths: Iterable[str], fields: Iterable[str]) -> list[str]:
+    """Those of a record's or table's own fields at which one of the dotted paths begins."""
+    paths = list(paths)
+    return [name for name in fields if any(path == name or path.startswith(f"{name}.") for path in paths)]
+
+
+def values_at(records: Sequence[Record], keys: set[str], path: str) -> list[Any] | None:
+    """Each record's value at a path, or None if no record has the path. `keys` are all the records' keys."""
     if "." not in path:
         return list(map(dict.get, records, repeat(path))) if path in keys else None
     values = [dig(record, path, _ABSENT) for record in records]
-    return [None if value is _ABSENT else value for value in values] if set(map(id, values)) - {id(_ABSENT)} else None
+    if all(value is _ABSENT for value in values):
+        return None
+    return [None if value is _ABSENT else value for value in values]
 
 
-def _by_name(components: Any) -> dict[str, Any]:
+def _components_by_name(components: Any) -> Mapping[str, Any]:
+    """From an object, a list of objects with a name and a value, or JSON text of either."""
     if isinstance(components, str):
         try:
             components = parse(components.encode())
         except (ValueError, RecursionError):
             return {}
     if isinstance(components, list):
-        return {
-            str(part.get("name", part.get("key"))): part.get("value") for part in components if isinstance(part, dict)
-        }
+        parts = (part for part in components if isinstance(part, dict))
+        return {str(part.get("name", part.get("key"))): part.get("value") for part in parts}
     return components if isinstance(components, dict) else {}
 
 
 def component_columns(values: list[Any], names: Iterable[str]) -> dict[str, list[Any]]:
-    named = [value if type(value) is dict else _by_name(value) for value in values]
-    found = set().union(*named)
-    return {COMPONENT + name: list(map(dict.get, named, repeat(name))) for name in names if name in found}
+    """From each record's `reward_components`, a column for each of the named components that any has."""
+    by_name: list[Any] = [value if type(value) is dict else _components_by_name(value) for value in values]
+    found = set().union(*by_name)
+    return {COMPONENT + name: list(map(dict.get, by_name, repeat(name))) for name in names if name in found}
 
 
-def extract(records: Sequence[dict[str, Any]], request: Request, keys: set[str] | None = None) -> dict[str, list[Any]]:
-    """The requested columns that any of these records has, even as null. `keys` are their keys, if known."""
-    keys = set().union(*records) if keys is None else keys
+def extract(records: Sequence[Record], request: Request, keys: set[str] | None = None) -> dict[str, list[Any]]:
+    """The requested fields that any of these records has, even as null. `keys` are their keys, if known."""
+    if keys is None:
+        keys = set().union(*records)
     columns: dict[str, list[Any]] = {}
     for name, paths in request.paths.items():
         for path in paths:
-            if (values := _values_at(records, keys, path)) is not None:
-                earlier = columns.get(name)
-                columns[name] = (
-                    [b if a is None else a for a, b in zip(earlier, values, strict=True)] if earlier else values
-                )
+            values = values_at(records, keys, path)
+            if values is None:
+                continue
+            if name in columns:
+                values = [later if first is None else first for first, later in zip(columns[name], values, strict=True)]
+            columns[name] = values
     if COMPONENTS in columns:
         columns |= component_columns(columns.pop(COMPONENTS), request.components)
     return columns

@@ -76,7 +76,11 @@ def start_scan(files: Sequence[InputFile], request: Request, engine: Engine, scr
         ScanTask(spans, request, f"{scratch}/read-{number}", payload)
         for number, spans in enumerate(_spans_by_task(files, request))
     ]
-    python_effort = sum(_effort(span) for task in tasks for span in task.spans if span.file.kind == "json")
+    spans = [span for task in tasks for span in task.spans]
+    if request.measures:  # These are worked out in Python, for tables too.
+        python_effort = _SLOWDOWN * sum(span.end - span.start for span in spans) + _OPENING * len(spans)
+    else:
+        python_effort = sum(_effort(span) for span in spans if span.file.kind == "json")
     return Scan(len(tasks), engine.map(scan_task, tasks, in_python=python_effort > _WORTH_PROCESSES))
 
 

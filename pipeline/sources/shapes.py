@@ -1,4 +1,4 @@
-"""Records as an Arrow table. A field whose values have no one type is stored as JSON text."""
+"""TRANSITIONAL: use `field_types`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

@@ -1,58 +1,113 @@
 """One task's share of the Parquet and CSV input, as raw columns."""
 
+from collections.abc import Sequence
+from itertools import groupby
+
 import polars as pl
 
 from pipeline import storage
-from pipeline.sources import parquet, raw
-from pipeline.sources.request import Request
+from pipeline.errors import Refused
+from pipeline.sources import parquet, parquet_files, raw
+from pipeline.sources.csv.files import to_parquet
+from pipeline.sources.field_types import with_common_types
+from pipeline.sources.files import InputFile
+from pipeline.sources.folder_fields import add_to_table
+from pipeline.sources.measures.tables import measure_table, measured_fields
+from pipeline.sources.request import Request, fields_on
 from pipeline.sources.spans import Span, hash_blocks
 from pipeline.sources.tasks import FileSummary, ScanResult, ScanTask
 
 _MANY_FILES = 16
 _ROW_GROUP_BYTES = 16 << 20
+_ROW_NUMBER = pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)
+_PATH = "@path"
+
+
+def _note_folder_fields(table: pl.DataFrame, file: InputFile, summaries: Sequence[FileSummary]) -> None:
+    lacked = {name: value for name, value in file.folder_fields if name not in table or table[name].has_nulls()}
+    for summary in summaries:
+        summary.lacked_fields = lacked
+        summary.has_folder_keys = any(name in table for name, _ in file.folder_fields)
+
+
+def _measures(blob: str, fields: list[str], file: InputFile, request: Request) -> list[pl.Series]:
+    """The token checks and measures, for which the payload is read in parts. With none to make, it is not read."""
+    wanted = measured_fields(request, fields)
+    parts = []
+    for payload in parquet_files.frames(blob, wanted) if wanted else ():
+        measured = measure_table(add_to_table(payload, dict(file.folder_fields)), request)
+        parts.append(payload.select(row=_ROW_NUMBER).with_columns(**measured))
+    return pl.concat(with_common_types(parts), how="diagonal").drop("row").get_columns() if parts else []
 
 
 def _scan_one(span: Span, request: Request, scratch: str) -> ScanResult:
-    file, blob, details = span.file, span.file.path, {}
+    file = span.file
+    blob = file.path
+    details = {}
     if file.kind == "csv":
-        from pipeline.sources.csv.files import to_parquet  # Brings in PyArrow.
-
-        blob, details = scratch, to_parquet(file, request, scratch)
-    frame = parquet.read_parquet(blob, file.source, request)
+        blob = scratch
+        details = to_parquet(file, request, scratch)
+    with parquet.reading(file.source):
+        if file.kind == "parquet" and not parquet_files.polars_can_read(file.path, file.source):
+            blob = scratch
+            parquet_files.rewrite_for_polars(file.path, scratch)
+        table = parquet.scan(blob)
+        fields = table.collect_schema().names()
+        wanted = fields_on([*request.column_paths, *dict(file.folder_fields)], fields)
+        narrow = table.select(*(pl.nth(fields.index(name)) for name in wanted), _ROW_NUMBER.alias("@row")).collect()
+        measures = _measures(blob, fields, file, request)
+    summary = FileSummary(span.number, file.kind, blob, narrow.height, block_hashes=hash_blocks(span))
+    _note_folder_fields(narrow, file, [summary])
+    columns = raw.from_table(add_to_table(narrow, dict(file.folder_fields)), request)
     if details:
-        unset = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
-        frame = frame.with_columns(detail=unset.scatter(list(details), list(details.values())))
-    return ScanResult([FileSummary(span.number, file.kind, blob, frame.height, block_hashes=hash_blocks(span))], frame)
+        no_details = pl.repeat(None, narrow.height, dtype=pl.String, eager=True)
+        columns["detail"] = no_details.scatter(list(details), list(details.values()))
+    return ScanResult([summary], pl.DataFrame({"row": narrow["@row"], **columns}).hstack(measures))
 
 
-def _scan_together(task: ScanTask) -> ScanResult | None:
-    """Join many small Parquet files into one, so that each is opened once. None unless they are all sound and alike."""
-    paths = [span.file.path for span in task.spans]
+def _read_together(spans: Sequence[Span]) -> pl.DataFrame | None:
+    """Parquet files as one table, with each row's path. None unless they are all sound and alike."""
+    paths = [span.file.path for span in spans]
     try:
-        table = parquet.scan(paths, include_file_paths="@path").collect()
-    except (pl.exceptions.PolarsError, OSError):
+        with parquet.reading("The input"):
+            if not all(parquet_files.polars_can_read(path, path) for path in paths):
+                return None
+            table = parquet.scan(paths, include_file_paths=_PATH).collect()
+    except Refused:
         return None
-    counts = dict(table["@path"].value_counts().iter_rows())
-    if not counts.keys() <= set(paths):
-        return None
+    return table if set(table[_PATH].unique()) <= set(paths) else None
+
+
+def _scan_together(task: ScanTask, table: pl.DataFrame) -> list[ScanResult]:
+    """Many small Parquet files get one scratch file, so that the second pass doesn't open each again."""
+    counts = dict(table[_PATH].value_counts().iter_rows())
+    row_numbers = table.select(row=_ROW_NUMBER.over(_PATH))
+    table = table.drop(_PATH)
     if task.payload:
-        rows_a_group = max(table.height * _ROW_GROUP_BYTES // int(table.estimated_size() + 1), 1)
+        group_rows = max(table.height * _ROW_GROUP_BYTES // int(table.estimated_size() + 1), 1)
         with storage.open_write(task.scratch) as scratch:
-            table.drop("@path").write_parquet(
-                scratch, compression="uncompressed", statistics=False, row_group_size=rows_a_group
-            )
-    summaries, first_row = [], 0
-    for span in task.spans:
-        count = counts.get(span.file.path, 0)
-        summaries.append(
-            FileSummary(span.number, "parquet", task.scratch, count, first_row, block_hashes=hash_blocks(span))
-        )
-        first_row += count
-    rows = table.select(row=pl.int_range(1, pl.len() + 1, dtype=pl.UInt32).over("@path"))
-    return ScanResult(summaries, rows.with_columns(**raw.from_table(table, task.request)))
+            table.write_parquet(scratch, compression="uncompressed", statistics=False, row_group_size=group_rows)
+    results = []
+    end = 0
+    for folder_fields, spans in groupby(task.spans, key=lambda span: span.file.folder_fields):
+        start = end
+        summaries = []
+        for span in spans:
+            count = counts.get(span.file.path, 0)
+            hashes = hash_blocks(span)
+            summaries.append(FileSummary(span.number, "parquet", task.scratch, count, end, block_hashes=hashes))
+            end += count
+        _note_folder_fields(table[start:end], span.file, summaries)
+        rows = add_to_table(table[start:end], dict(folder_fields))
+        columns = raw.from_table(rows, task.request) | measure_table(rows, task.request)
+        results.append(ScanResult(summaries, row_numbers[start:end].with_columns(**columns)))
+    return results
 
 
 def scan_tables(task: ScanTask) -> list[ScanResult]:
-    if len(task.spans) >= _MANY_FILES and task.spans[0].file.kind == "parquet" and (piece := _scan_together(task)):
-        return [piece]
+    """Read a task's Parquet or CSV files."""
+    if len(task.spans) >= _MANY_FILES and task.spans[0].file.kind == "parquet":
+        table = _read_together(task.spans)
+        if table is not None:
+            return _scan_together(task, table)
     return [_scan_one(span, task.request, f"{task.scratch}-{span.number}") for span in task.spans]

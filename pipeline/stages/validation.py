@@ -1,12 +1,14 @@
 """Raw values of any type become typed fields. What can't be typed makes its record `invalid`."""
 
 from collections.abc import Iterable
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
+from pipeline.sources.field_types import as_text, with_common_types
 from pipeline.stages.columns import FIELD_TYPES, WORD
-from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS
+from pipeline.vocabulary import COMPONENT, HAS_TOKENS, ORDER, SCALAR_FIELDS
 
 _NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "null", "none"]
 _LARGEST_EXACT = 2**53
@@ -16,85 +18,85 @@ _REPEATED = ("environment", "task_id", "model")
 _LONG_TABLE = 1 << 17
 
 
-@lru_cache(maxsize=256)
-def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
-    """An id or word. 7, 7.0 and "7" are the same; empty text and NaN are missing."""
-    value = pl.col(name)
-    if dtype.is_float():
-        whole = value.cast(pl.Int64, strict=False)
-        return pl.when(whole == value).then(whole.cast(pl.String)).when(value.is_finite()).then(value.cast(pl.String))
-    if dtype.is_nested():
-        encoded = pl.struct(v=value).struct.json_encode()
-        return pl.when(value.is_not_null()).then(encoded.str.strip_prefix('{"v":').str.strip_suffix("}"))
-    text = value.bin.encode("hex") if dtype == pl.Binary else value.cast(pl.String)
-    return pl.when(text != "").then(text)
+class Typed(NamedTuple):
+    """A raw column as its field's type."""
+
+    # Null where the raw value is missing or doesn't fit.
+    value: pl.Expr
+    # True where the raw value doesn't fit. None if every value of the raw type does.
+    misfit: pl.Expr | None
 
 
 @lru_cache(maxsize=256)
-def as_number(name: str, dtype: pl.DataType) -> tuple[pl.Expr, pl.Expr | None]:
-    """A finite float or null, and (for types that can hold something else) whether the value was no number."""
-    unreadable = None
+def as_number(name: str, dtype: pl.DataType) -> Typed:
+    """A column as finite floats. Text is read as a number or boolean, and NaN and infinity are missing."""
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         number = pl.col(name).cast(pl.Float64)
+        misfit = None
     else:
         text = as_text(name, dtype).str.strip_chars().str.to_lowercase()
         number = text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
-        unreadable = number.is_null() & ~text.is_in(_NO_VALUE)
-    return pl.when(number.is_finite()).then(number), unreadable
+        misfit = number.is_null() & ~text.is_in(_NO_VALUE)
+    return Typed(pl.when(number.is_finite()).then(number), misfit)
 
 
 @lru_cache(maxsize=256)
-def _as_count(name: str, dtype: pl.DataType) -> tuple[pl.Expr, pl.Expr | None]:
-    number, unreadable = (pl.col(name), None) if dtype.is_integer() else as_number(name, dtype)
+def _as_count(name: str, dtype: pl.DataType) -> Typed:
+    number = Typed(pl.col(name), None) if dtype.is_integer() else as_number(name, dtype)
     # A step may be -1, "before training". A negative length would turn a penalty into a bonus.
-    fits = number.is_between(-_LARGEST_EXACT if name.endswith("step") else 0, _LARGEST_EXACT)
+    lowest = -_LARGEST_EXACT if name.endswith("step") else 0
+    fits = number.value.is_between(lowest, _LARGEST_EXACT)
     if not dtype.is_integer():
-        fits &= number == number.floor()
-    return pl.when(fits).then(number.cast(pl.Int64, strict=False)), ~fits if unreadable is None else unreadable | ~fits
+        fits &= number.value == number.value.floor()
+    misfit = ~fits if number.misfit is None else number.misfit | ~fits
+    return Typed(pl.when(fits).then(number.value.cast(pl.Int64, strict=False)), misfit)
 
 
 def _complaint(name: str, dtype: pl.DataType) -> pl.Expr:
-    wanted = "a number" if name == "reward" else "a whole number" if name.endswith("step") else "a count of tokens"
+    if name == "reward":
+        wanted = "a number"
+    elif name.endswith("step"):
+        wanted = "a whole number"
+    else:
+        wanted = "a count of tokens"
     return pl.format(f"{name} is not {wanted}: {{}}", as_text(name, dtype).str.head(80))
 
 
+def _as_text_field(column: pl.Series) -> pl.Expr | None:
+    """None if the column is right as it is."""
+    name = column.name
+    is_clean = column.dtype == pl.String and not (column == "").any()
+    text = pl.col(name) if is_clean else as_text(name, column.dtype)
+    if name in _WORDS:
+        return text.cast(WORD)
+    if name in _REPEATED and len(column) > _LONG_TABLE:
+        return text.cast(pl.Categorical)
+    return None if is_clean else text
+
+
 def _validate(raw: pl.DataFrame) -> pl.DataFrame:
-    typed, faults = {}, {}
+    typed = {}
+    misfits = {}
     schema = raw.schema
     for name, dtype in schema.items():
         if name.startswith(COMPONENT):
-            typed[name] = as_number(name, dtype)[0]
-        elif name not in SCALAR_FIELDS:
-            continue
-        elif FIELD_TYPES[name] != pl.String:
-            typed[name], unreadable = (as_number if name == "reward" else _as_count)(name, dtype)
-            if unreadable is not None:
-                faults[name] = unreadable
-        elif dtype != pl.String or (raw[name] == "").any():
-            typed[name] = as_text(name, dtype)
-        if name in _WORDS or (name in _REPEATED and raw.height > _LONG_TABLE):
-            typed[name] = typed.get(name, pl.col(name)).cast(WORD if name in _WORDS else pl.Categorical)
-    found = raw.select(**{name: fault.any() for name, fault in faults.items()}).row(0, named=True) if faults else {}
-    if details := [pl.when(faults[name]).then(_complaint(name, schema[name])) for name in found if found[name]]:
-        typed["detail"] = pl.coalesce(*(["detail"] if "detail" in raw else []), *details)
+            typed[name] = as_number(name, dtype).value
+        elif name in SCALAR_FIELDS and FIELD_TYPES[name] == pl.String:
+            text = _as_text_field(raw[name])
+            if text is not None:
+                typed[name] = text
+        elif name in SCALAR_FIELDS:
+            number = as_number(name, dtype) if name == "reward" else _as_count(name, dtype)
+            typed[name] = number.value
+            if number.misfit is not None:
+                misfits[name] = number.misfit
+    # Complaints are costly to build, and most tables need none.
+    occur = raw.select(**{name: misfit.any() for name, misfit in misfits.items()})
+    complaints = [pl.when(misfits[name]).then(_complaint(name, schema[name])) for name in misfits if occur[name][0]]
+    if complaints:
+        earlier = [pl.col("detail")] if "detail" in raw else []
+        typed["detail"] = pl.coalesce(*earlier, *complaints)
     return raw.with_columns(**typed)
-
-
-def _share_types(parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """Give each kept field one type: numbers stay numbers, and any other mixture becomes text."""
-    types: dict[str, set[pl.DataType]] = {}
-    for part in parts:
-        for name, dtype in part.schema.items():
-            types.setdefault(name, set()).update({dtype} - {pl.Null()})
-    mixed = {name for name, found in types.items() if len(found) > 1 and not all(t.is_numeric() for t in found)}
-    mixed |= {name for name, found in types.items() if any(t.is_nested() for t in found)}
-    shared = {name: pl.Categorical() if name in _REPEATED else pl.String() for name in mixed}
-    return [
-        part.with_columns(as_text(n, dtype).cast(shared[n]).alias(n) for n, dtype in part.schema.items() if n in mixed)
-        if mixed
-        else part
-        for part in parts
-    ]
 
 
 def validate(raw: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -102,24 +104,39 @@ def validate(raw: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return join([_validate(part) for part in raw])
 
 
+def _with_codes_in_all(parts: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """A field that one table holds as codes is held so in all. Otherwise their common type would be text."""
+    coded = {name for part in parts for name in _REPEATED if name in part and part[name].dtype == pl.Categorical}
+    return [part.cast({name: pl.Categorical for name in coded if name in part}) if coded else part for part in parts]
+
+
 def join(parts: list[pl.DataFrame]) -> pl.DataFrame:
     """Typed tables as one, with every column that any of them has. The list is used up."""
-    parts[:] = _share_types(parts)
+    parts[:] = with_common_types(_with_codes_in_all(parts))
     if len(parts) == 1:
         return parts[0]
-    # Made contiguous a column at a time. Left to Polars, that happens later and for all columns at once.
-    joined = pl.concat(parts, how="diagonal_relaxed")
+    joined = pl.concat(parts, how="diagonal")
     parts.clear()
-    return pl.DataFrame([joined.drop_in_place(name).rechunk() for name in joined.columns])
+    # Made contiguous a column at a time. Left to Polars, that happens later and for all columns at once.
+    joined = pl.DataFrame([joined.drop_in_place(name).rechunk() for name in joined.columns])
+    # A table in which no record has tokens lacks that column.
+    return joined.with_columns(pl.col(HAS_TOKENS).fill_null(False)) if HAS_TOKENS in joined else joined
+
+
+def _sortable(text: pl.Series) -> pl.Series:
+    """Text as whole numbers, numbers or times, if every value is one; else as it is."""
+    text = text.str.strip_chars()
+    text = text.set(text.str.to_lowercase().is_in([*_NO_VALUE, "nan"]), None)
+    times = text.str.replace("[Zz]$", "+00:00").str.to_datetime("%+", strict=False)
+    for reading in (text.cast(pl.Int64, strict=False), text.cast(pl.Float64, strict=False), times):
+        if reading.null_count() == text.null_count():
+            return reading
+    return text
 
 
 def in_arrival_order(frame: pl.DataFrame) -> pl.DataFrame:
     """Apply `input.order_by`. Ties keep file order, and records without the field come last."""
     key = frame[ORDER]
     if key.dtype == pl.String:
-        key = key.str.strip_chars()
-        key = key.set(key.str.to_lowercase().is_in([*_NO_VALUE, "nan"]), None)
-        to_time = partial(key.str.replace("[Zz]$", "+00:00").str.to_datetime, "%+", strict=False)
-        readings = (key.cast(pl.Int64, strict=False), key.cast(pl.Float64, strict=False), to_time())
-        key = next((reading for reading in readings if reading.null_count() == key.null_count()), key)
+        key = _sortable(key)
     return frame.sort(pl.lit(key), nulls_last=True, maintain_order=True).drop(ORDER)

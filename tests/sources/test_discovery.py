@@ -51,10 +51,3 @@ def test_path_fields(cli, tree):
 )
 def test_a_path_without_rollouts_is_refused(cli, tree, path, cause):
     assert cause in refusal(cli("run", f"input.path={path}", "output.dir=out"))
-
-
-def test_a_field_that_only_folder_names_hold_is_pointed_out(cli):
-    write_jsonl("in/step=3/a.jsonl", [record()])
-    setting = "input.path_fields=step=(?P<step>[^/]+)"
-    assert setting in cli("run", "input.path=in", "output.dir=a").out
-    assert "path_fields" not in cli("run", "input.path=in", "output.dir=b", setting).out

@@ -79,7 +79,9 @@ def test_a_bad_line_costs_that_line(cli, line, detail, place):
 def test_only_the_bad_line_leaves_the_fast_path(monkeypatch):
     slow = []
     monkeypatch.setattr(json_lines, "read_record", lambda line: slow.append(line) or {})
-    found = json_lines.scan_lines(b'{"reward":1}\n{oops\n{"reward":0,"x":2}\n', request_for([Policy()]))
+    found = json_lines.scan_lines(
+        b'{"reward":1}\n{oops\n{"reward":0,"x":2}\n', json_lines.decoder_for(request_for([Policy()]))
+    )
     assert (slow, found.records) == ([b"{oops\n"], [{"reward": 1}, {}, {"reward": 0}])
 
 
@@ -166,7 +168,7 @@ def test_damaged_lines_are_judged_as_the_standard_library_does(edits):
             return False
 
     text = damaged(LINES, edits)
-    found = json_lines.scan_lines(text, request_for([Policy()]))
+    found = json_lines.scan_lines(text, json_lines.decoder_for(request_for([Policy()])))
     expected = [(number, is_object(line)) for number, line in enumerate(text.split(b"\n")) if line.strip()]
     assert [(n, isinstance(each, dict)) for n, each in zip(found.numbers, found.records, strict=True)] == expected
 

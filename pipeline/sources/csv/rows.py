@@ -69,7 +69,7 @@ class Rows:
             )
         self._stream = stream
         head = _lines(b"".join(islice(iter(self._line, b""), SEARCHED_LINES)).removeprefix(BOM_UTF8))
-        known = {*FIELDS, *(path for paths in request.paths.values() for path in paths)}
+        known = {*FIELDS, *request.column_paths, *request.token_paths.values()}
         known |= {path.partition(".")[0] for path in known}
         self.header = (
             find_header(file.source, head[:SEARCHED_LINES], known) if "".join(head).strip() else Header(0, ",", [])

@@ -6,12 +6,15 @@ from itertools import accumulate, repeat
 from typing import IO, Any, NamedTuple
 
 from pipeline import storage
-from pipeline.sources.json.lines import Record, scan_lines
+from pipeline.sources.files import InputFile
+from pipeline.sources.folder_fields import add_to_record
+from pipeline.sources.json.lines import Record, decoder_for, scan_lines
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.packing import PackedColumns
 from pipeline.sources.json.text import CHUNK, Unreadable
+from pipeline.sources.measures.records import measure_records
 from pipeline.sources.request import Request, extract
-from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE
+from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
 from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
 
 # Records whose values, as Python objects, stay in the processor's cache.
@@ -57,12 +60,23 @@ class ColumnCollector:
         self._packed: list[PackedColumns] = []
         self._unpacked: dict[str, list[Any]] = {}
         self._unpacked_height = 0
+        self._decode = decoder_for(request)
+        self._folder_fields: dict[str, Any] = {}
+        self._summary: FileSummary
+
+    def begin(self, file: InputFile, summary: FileSummary) -> None:
+        """Say which file the next records are from. `summary` is told which of its folder fields they lack."""
+        folder_fields = dict(file.folder_fields)
+        if folder_fields.keys() != self._folder_fields.keys():
+            self._decode = decoder_for(self.request, folder_fields)
+        self._folder_fields = folder_fields
+        self._summary = summary
 
     def add_lines(self, chunks: Iterable[tuple[int, bytes]]) -> int:
         """Add runs of lines, each with its offset in their blob. Returns the number of lines, blank ones too."""
         count = 0
         for offset, chunk in chunks:
-            lines = scan_lines(chunk, self.request)
+            lines = scan_lines(chunk, self._decode)
             rows = map((count + 1).__add__, lines.numbers)
             offsets = map(offset.__add__, lines.starts)
             self._add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
@@ -110,12 +124,25 @@ class ColumnCollector:
         keys = set().union(*records)
         if not all(records) or not keys.isdisjoint(ADDED_COLUMNS):
             known[REWRITE] = [not record or not record.keys().isdisjoint(ADDED_COLUMNS) for record in records]
-        for name, column in (extract(records, self.request, keys) | known).items():
+        if self._folder_fields:
+            records = self._with_folder_fields(records, keys)
+            keys.update(self._folder_fields)
+        columns = extract(records, self.request, keys) | measure_records(records, self.request, keys) | known
+        for name, column in columns.items():
             self._padded(name).extend(column)
         self.height += len(records)
         self._unpacked_height += len(records)
         if self._unpacked_height >= _PACKED_TOGETHER:
             self._pack()
+
+    def _with_folder_fields(self, records: list[Any], keys: set[str]) -> list[Any]:
+        fields = self._folder_fields
+        lacked = {name: fields[name] for name in fields if None in map(dict.get, records, repeat(name))}
+        self._summary.lacked_fields |= lacked
+        if keys.isdisjoint(fields):
+            return [record | fields for record in records]
+        self._summary.has_folder_keys = True
+        return [add_to_record(record, lacked) for record in records] if lacked else records
 
     def _padded(self, name: str) -> list[Any]:
         """A column that is not yet packed, with a null for each record that lacked it."""

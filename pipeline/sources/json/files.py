@@ -39,6 +39,7 @@ def scan_json(task: ScanTask) -> ScanResult:
         collector = ColumnCollector(task.request, task.scratch if task.payload else None, open_files)
         for span in task.spans:
             summary = FileSummary(span.number, "jsonl", span.file.path)
+            collector.begin(span.file, summary)
             height_before = collector.height
             with HashingReader(span) as reader, span.file.open(reader) as stream:
                 _read(span, stream, collector, summary)

@@ -1,20 +1,23 @@
-"""The fast path: the deciding fields of JSON lines, and where each line lies. The payload is checked, not parsed."""
+"""The fast path: the wanted fields of JSON lines, and where each line lies. The rest is checked, but not parsed."""
 
 import io
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from itertools import accumulate, compress, repeat
+from functools import lru_cache
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.text import Unreadable, read_record
+from pipeline.sources.measures.records import messages_path, needs_whole_records
 from pipeline.sources.request import Request
 from pipeline.vocabulary import ADDED_COLUMNS
 
 Record = dict[str, Any] | Unreadable
+# Gives a line's wanted fields, or raises.
+Decoder = Callable[[bytes], Any]
 
 
 class Lines(NamedTuple):
@@ -29,44 +32,58 @@ class Lines(NamedTuple):
     total: int
 
 
-def _shape(paths: Iterable[str]) -> Any:
-    """A type that tells the decoder to build these dotted paths and skip everything else."""
-    below: dict[str, list[str]] = {}
-    for path in paths:
-        below.setdefault(path.partition(".")[0], []).append(path.partition(".")[2])
-        below.setdefault(path, []).append("")
-    fields = {
-        name: Any if "" in rests else _shape(rests) | list[Any] | str | float | bool | None
-        for name, rests in below.items()
-    }
+def _object_type(wanted: Iterable[tuple[str, Any]]) -> Any:
+    """A type that tells the decoder to build these dotted paths, each as its own type, and to skip everything else."""
+    whole: dict[str, set[Any]] = {}
+    inside: dict[str, list[tuple[str, Any]]] = {}
+    for path, path_type in wanted:
+        whole.setdefault(path, set()).add(path_type)  # A key may itself hold dots.
+        head, _, rest = path.partition(".")
+        if rest:
+            inside.setdefault(head, []).append((rest, path_type))
+    fields = {name: _object_type(paths) | list[Any] | str | float | bool | None for name, paths in inside.items()}
+    for name, types in whole.items():
+        fields[name] = types.pop() if len(types) == 1 and name not in inside else Any
     return TypedDict("Fields", fields, total=False)  # type: ignore[operator]
 
 
-@cache
-def _decoder(paths: tuple[str, ...]) -> Callable[[bytes], Any]:
-    return msgspec.json.Decoder(_shape((*paths, *ADDED_COLUMNS))).decode
+@lru_cache(maxsize=64)
+def _decoder(wanted: tuple[tuple[str, Any], ...]) -> Decoder:
+    return msgspec.json.Decoder(_object_type(wanted)).decode
 
 
-def _is_utf8(chunk: bytes) -> bool:
+def decoder_for(request: Request, other_fields: Iterable[str] = ()) -> Decoder:
+    """A decoder of what the request reads, and of `other_fields`. Token lists stay text, which the checks can read."""
+    if needs_whole_records(request):
+        return msgspec.json.Decoder(dict[str, Any]).decode
+    parsed = filter(None, (*request.column_paths, *ADDED_COLUMNS, *other_fields, messages_path(request)))
+    sequences = list[dict[str, msgspec.Raw]] | str | None
+    tokens = ((path, sequences if name == "sequences" else msgspec.Raw) for name, path in request.token_paths.items())
+    return _decoder((*zip(parsed, repeat(Any)), *tokens))
+
+
+def _is_utf8(text: bytes) -> bool:
     try:
-        return chunk.isascii() or bool(chunk.decode())
+        return text.isascii() or bool(text.decode())
     except UnicodeDecodeError:
         return False
 
 
-def scan_lines(chunk: bytes, request: Request) -> Lines:
+def scan_lines(chunk: bytes, decode: Decoder) -> Lines:
+    """The records in a run of whole lines. A line that `decode` can't take is parsed in full, or is `Unreadable`."""
     lines = io.BytesIO(chunk).readlines()
     starts = list(accumulate(map(len, lines[:-1]), initial=0))
     lengths = list(map(bytes.rfind, lines, repeat(b"}")))
-    decode = _decoder(tuple(path for paths in request.paths.values() for path in paths))
     records: list[Any] = []
     blanks = set()
 
     def read_slowly(number: int) -> Record:
         # Files that were joined with `cat` keep their byte-order marks.
         line = lines[number].removeprefix(BOM_UTF8)
-        if (length := line.rfind(b"}")) >= 0:
-            starts[number], lengths[number] = starts[number] + lengths[number] - length, length
+        length = line.rfind(b"}")
+        if length >= 0:
+            starts[number] += lengths[number] - length
+            lengths[number] = length
         if not line.strip():
             blanks.add(number)
             return {}
@@ -87,8 +104,13 @@ def scan_lines(chunk: bytes, request: Request) -> Lines:
         for number, line in enumerate(lines):
             if is_too_deep(line):
                 records[number] = Unreadable(TOO_DEEP)
-    found = Lines(records, range(len(lines)), starts, lengths, len(lines))
     if not blanks:
-        return found
-    filled = [number not in blanks for number in found.numbers]
-    return Lines(*(list(compress(column, filled)) for column in found[:4]), found.total)  # type: ignore[call-arg,arg-type]
+        return Lines(records, range(len(lines)), starts, lengths, len(lines))
+    filled = [number for number in range(len(lines)) if number not in blanks]
+    return Lines(
+        [records[number] for number in filled],
+        filled,
+        [starts[number] for number in filled],
+        [lengths[number] for number in filled],
+        len(lines),
+    )

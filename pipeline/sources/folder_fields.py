@@ -1,0 +1,71 @@
+"""Fields that a file's path gives to the records that lack them: `env=web/`, `step_12/` or `global_step_12.jsonl`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, SCALAR_FIELDS, Record
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FolderValue = str | int | float | bool
+
+_PARTITION = re.compile(r"([^\W\d][\w.-]*)=(.+)", re.DOTALL)
+_STEP = re.compile(r"(?:global_)?step[_-]([0-9]{1,15})", re.IGNORECASE)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
+# What Spark, PyArrow and Polars name the folder of a null.
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_IDS_AND_WORDS = frozenset(SCALAR_FIELDS) - {"reward", *COUNT_FIELDS}
+
+
+def _typed(name: str, text: str) -> FolderValue:
+    """A number or boolean only if it is written as one would be again: 007 and 3.10 stay text."""
+    if name in _IDS_AND_WORDS:
+        return text
+    if _INTEGER.fullmatch(text) or (name in COUNT_FIELDS and re.fullmatch("[0-9]{1,18}", text)):
+        return int(text)
+    if _DECIMAL.fullmatch(text) and repr(float(text)) == text:
+        return float(text)
+    return {"true": True, "false": False}.get(text, text)
+
+
+def fields_in(folders: Sequence[str], file_name: str) -> dict[str, FolderValue]:
+    """The fields that some nested folders' names and a file's name give. Where two give one field, the inner counts."""
+    fields: dict[str, FolderValue] = {}
+    for folder in folders:
+        if step := _STEP.fullmatch(folder):
+            fields["step"] = int(step[1])
+        elif (partition := _PARTITION.fullmatch(folder)) and partition[2] != _NULL:
+            name = f"input_{partition[1]}" if partition[1] in ADDED_COLUMNS else partition[1]
+            fields[name] = _typed(name, unquote(partition[2], errors="backslashreplace"))
+    if step := _STEP.fullmatch(file_name.partition(".")[0]):
+        fields["step"] = int(step[1])
+    return fields
+
+
+def add_to_record(record: Record, fields: Mapping[str, FolderValue]) -> Record:
+    """A record with each of these fields that it lacks, or has as null."""
+    return record | {name: value for name, value in fields.items() if record.get(name) is None}
+
+
+def add_to_table(table: "pl.DataFrame", fields: Mapping[str, FolderValue]) -> "pl.DataFrame":
+    """A table with each of these fields that it lacks, and with them in place of its nulls.
+
+    The types of the result depend only on the table's types. A column that can't hold the value becomes text.
+    """
+    import polars as pl
+
+    from pipeline.sources.field_types import with_common_types
+
+    columns: dict[str, Any] = {}
+    for name, value in fields.items():
+        given = pl.DataFrame({"value": [value]})
+        if name in table:
+            own, given = with_common_types([table[name].to_frame("value"), given])
+            columns[name] = own["value"].fill_null(pl.lit(given["value"]).first())
+        else:
+            columns[name] = pl.lit(given["value"]).first()
+    return table.with_columns(**columns) if columns else table
