@@ -97,12 +97,12 @@ def roll_out(model: TinyModel, groups: int, **fields: int) -> list[dict]:
 
 def policy_gradient_loss(model: TinyModel, batch: Batch) -> torch.Tensor:
     tensors = batch.to_torch(pad_token_id=END)
-    mask = tensors["loss_mask"][:, 1:]
     # A group may have waited for its batch to fill, so an older policy may have sampled it.
     ratio = (model.logprobs(tensors["input_ids"]) - tensors["logprobs"][:, 1:]).exp()
     advantages = tensors["advantages"][:, None]
     gain = torch.minimum(ratio * advantages, ratio.clamp(0.8, 1.2) * advantages)
-    return -(gain * mask).sum() / mask.sum().clamp(min=1)
+    # The weights are 0 on the prompt and the padding, and sum to 1 over the batch.
+    return -(gain * tensors["loss_weights"][:, 1:]).sum()
 
 
 def train(model: TinyModel, train_on_truncation: bool, rounds: int) -> int:

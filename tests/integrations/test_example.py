@@ -1,8 +1,10 @@
-"""A short run of examples/train_tiny_model.py."""
+"""Short runs of the programs in examples/."""
 
+import runpy
 import subprocess
 import sys
 
+from pipeline import open_run
 from tests.support import ROOT
 
 
@@ -19,3 +21,14 @@ def test_the_example_learns_and_its_rollouts_get_cut_off(tmp_path):
     assert when_finished["false"] > when_finished["before training"]
     assert reward["true"] > reward["before training"]
     assert truncated["true"] < truncated["false"]
+
+
+def test_the_trl_example_trains_a_real_model_on_cut_off_replies_at_zero(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train_with_trl.py", "--steps", "2", "--groups", "1", "--out", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples/train_with_trl.py"), run_name="__main__")
+    decisions = open_run(tmp_path / "decisions").decisions
+    assert decisions["decision"].to_list() == ["admitted"] * 16
+    assert set(decisions["ending"]) == {"done", "truncation"}
+    assert set(decisions.filter(ending="truncation").select("output_tokens", "training_reward").rows()) == {(16, 0)}
+    assert decisions["advantage"].max() > 0
+    assert capsys.readouterr().out.splitlines()[-1].startswith("| 1 | ")

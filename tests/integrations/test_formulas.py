@@ -6,11 +6,14 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+import yaml
+from omegaconf import OmegaConf
 from trl.rewards import get_soft_overlong_punishment
 from verl.trainer.ppo import core_algos
 
 from pipeline import Policy, admit
-from tests.support import record
+from tests.integrations.trl_plugin import RIGHT, make_trainer
+from tests.support import ROOT, record
 
 VERL = {
     "grpo": core_algos.compute_grpo_outcome_advantage,
@@ -98,3 +101,98 @@ def test_the_overlong_penalty_agrees_with_trl(max_tokens, buffer):
     decisions = admit([record(output_tokens=length) for length in lengths], policy)
     expected = get_soft_overlong_punishment(max_tokens, buffer)([[0] * length for length in lengths])
     assert (decisions["shaped_reward"] - decisions["training_reward"]).to_list() == close_to(expected)
+
+
+WEIGHTS = {"correct": 1.0, "style": 0.3, "signed": 0.05}
+LONGEST = 40
+
+
+def recipe(name, advantage=None, **settings):
+    """A shipped recipe's policy, with all the groups in one batch, as verl and TRL have them."""
+    shipped = yaml.safe_load((ROOT / f"configs/recipe/{name}.yaml").read_text())["advantage"]
+    return Policy(advantage=shipped | (advantage or {}), batch={"size": 1000}, **settings)
+
+
+def with_lengths_and_components(records, seed):
+    rng = random.Random(seed)
+    for each in records:
+        components = {"correct": float(rng.random() < 0.3), "style": rng.random(), "signed": rng.gauss(0, 5)}
+        each.update(output_tokens=rng.randint(1, LONGEST), reward_components=components)
+    return records
+
+
+def verls_over_tokens(estimator, records, gamma=1.0):
+    """The advantage of each rollout's first token. Between the model's tokens lie a tool's, which are masked."""
+    mask = torch.zeros(len(records), 2 * LONGEST, dtype=torch.float64)
+    rewards, attention = torch.zeros_like(mask), torch.zeros_like(mask, dtype=torch.int64)
+    for row, each in enumerate(records):
+        length = 2 * each["output_tokens"] - 1
+        mask[row, :length:2] = 1
+        attention[row, :length] = 1
+        rewards[row, length - 1] = each["reward"]
+    config = {"gamma": gamma, "gdpo_reward_keys": list(WEIGHTS), "gdpo_reward_weights": list(WEIGHTS.values())}
+    advantages, _ = core_algos.get_adv_estimator_fn(estimator)(
+        token_level_rewards=rewards,
+        response_mask=mask,
+        index=np.array([each["task_id"] for each in records], dtype=object),
+        config=OmegaConf.create(config),
+        non_tensor_batch={name: [each["reward_components"][name] for each in records] for name in WEIGHTS},
+        batch={"prompts": torch.zeros(len(records), 0), "attention_mask": attention},
+    )
+    return advantages[:, 0].tolist()
+
+
+def advantages_under(policy, records):
+    return admit(records, policy)["advantage"].to_list()
+
+
+@five_seeds
+@pytest.mark.parametrize(
+    ("name", "estimator"),
+    [("reinforce_pp", "reinforce_plus_plus"), ("reinforce_pp_baseline", "reinforce_plus_plus_baseline")],
+)
+def test_reinforce_pp_agrees_with_verl(name, estimator, seed):
+    records = with_lengths_and_components(ragged_groups(seed), seed)
+    assert advantages_under(recipe(name), records) == close_to(verls_over_tokens(estimator, records))
+
+
+@five_seeds
+def test_gdpo_whitened_over_tokens_agrees_with_verl(seed):
+    records = with_lengths_and_components(ragged_groups(seed), seed)
+    policy = recipe("gdpo", {"whiten": "tokens"}, reward={"weights": WEIGHTS})
+    assert advantages_under(policy, records) == close_to(verls_over_tokens("gdpo", records))
+
+
+@five_seeds
+def test_gdpo_agrees_with_trl(tmp_path, seed):
+    """TRL's groups all have one size, so the ragged ones are filled up with rollouts that have no grade."""
+    records = with_lengths_and_components(ragged_groups(seed), seed)
+    groups = [[each for each in records if each["task_id"] == f"task-{task}"] for task in range(12)]
+    places = [each for group in groups for each in group + [None] * (16 - len(group))]
+
+    def reward_function(name):
+        return lambda **_: [each and each["reward_components"][name] for each in places]
+
+    args = {
+        "multi_objective_aggregation": "normalize_then_sum",
+        "reward_weights": list(WEIGHTS.values()),
+        "num_generations": 16,
+        "per_device_train_batch_size": len(places),
+    }
+    trainer = make_trainer(tmp_path, list(map(reward_function, WEIGHTS)), replies=[RIGHT], args=args, stock=True)
+    trainer.train()
+    trls = [value for value, each in zip(trainer.scored[0]["advantages"].tolist(), places, strict=True) if each]
+    policy = recipe("gdpo", {"epsilon": 1e-4}, reward={"weights": WEIGHTS})
+    assert advantages_under(policy, [each for each in places if each]) == close_to(trls)
+
+
+def test_reinforce_pp_has_no_discount_where_verl_can_have_one():
+    records = with_lengths_and_components(ragged_groups(0), 0)
+    discounted = verls_over_tokens("reinforce_plus_plus", records, gamma=0.9)
+    assert advantages_under(recipe("reinforce_pp"), records) != pytest.approx(discounted, abs=0.1)
+
+
+def test_whitening_keeps_a_tiny_contrast_that_verls_epsilon_shrinks():
+    records = with_lengths_and_components([record(0.0), record(1e-5)], 0)
+    assert max(advantages_under(recipe("reinforce_pp"), records)) > 0.5
+    assert max(verls_over_tokens("reinforce_plus_plus", records)) < 0.1
