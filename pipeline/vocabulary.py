@@ -41,6 +41,8 @@ DECISION_COLUMNS = (
     "training_reward", "shaped_reward", "advantage", "eval_outcome", "eval_reward",
     "group_key", "group_index", "batch_id",
 )  # fmt: skip
+# What the decisions in a run folder have besides: where a record lies in a plain JSON Lines file.
+BYTE_COLUMNS = ("byte_offset", "byte_length")
 
 # Working columns start with a character that no setting may use, so no kept field can collide with one.
 SOURCE_ENDING = "@source_ending"
@@ -94,7 +96,8 @@ def is_platform_ending(reason: str) -> bool:
 
 def kept_name(field: str) -> str:
     """The column of `decisions` that holds an input field."""
-    return f"input_{field}" if field in DECISION_COLUMNS and field not in SCALAR_FIELDS else field
+    is_taken = field in DECISION_COLUMNS or field in BYTE_COLUMNS
+    return f"input_{field}" if is_taken and field not in SCALAR_FIELDS else field
 
 
 def make_room(names: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What runs the tasks of a pass over the payload: this machine's cores, or (see `runs.ray_engine`) a cluster."""
+"""What runs the tasks of a pass over the input: the `Engine` protocol, and the one for this machine's cores."""
 
 import gc
 import os
@@ -21,6 +21,9 @@ _MOST_WORKERS = 16
 
 
 class Engine(Protocol):
+    """Runs tasks side by side. A task and its result may have to be pickled."""
+
+    # How many tasks run at once.
     workers: int
 
     def map(
@@ -29,19 +32,22 @@ class Engine(Protocol):
         """Start all tasks now, and give their results in order. `in_python` work holds the interpreter's lock."""
         ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop the workers, and give up any task that has not finished."""
 
 
 def _start_worker() -> None:
     from multiprocessing import parent_process
 
     def end_with_parent() -> None:
-        if parent := parent_process():
+        parent = parent_process()
+        if parent is not None:
             parent.join()
         os._exit(1)
 
+    # Parsing makes many objects and no cycles, so the collector's passes would find nothing.
     gc.set_threshold(200_000, 50, 100)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
@@ -50,18 +56,27 @@ def _in_order(futures: deque[Future[Result]]) -> Iterator[Result]:
         while futures:
             yield futures.popleft().result()
     except BrokenExecutor:
-        raise AdmitError("A worker process was killed, perhaps for memory. Run again with fewer workers=<n>.") from None
+        raise AdmitError("A worker process was killed, perhaps for memory. Run again with workers=1.") from None
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class LocalEngine:
-    def __init__(self, workers: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.workers = workers or min(cores, _MOST_WORKERS)
+    """Runs tasks on this machine: in threads, or in processes where they hold the interpreter's lock."""
+
+    def __init__(self, workers: int | None = None, *, processes: bool = True) -> None:
+        """By default there is a worker for each core. Without `processes`, all work runs in threads."""
+        self.workers = workers or min(_usable_cores(), _MOST_WORKERS)
+        self._may_start_processes = processes and self.workers > 1
         self._threads = ThreadPoolExecutor(self.workers)
         self._processes: Executor | None = None
 
     def _executor(self, in_python: bool) -> Executor:
-        if not in_python or self.workers == 1:
+        if not (in_python and self._may_start_processes):
             return self._threads
         if self._processes is None:
             from concurrent.futures import ProcessPoolExecutor
@@ -74,19 +89,15 @@ class LocalEngine:
     def map(
         self, work: Callable[[Task], Result], tasks: Sequence[Task], *, in_python: bool = False
     ) -> Iterator[Result]:
+        """Start all tasks now, and give their results in order. A lone task is not worth a process."""
         executor = self._executor(in_python and len(tasks) > 1)
         return _in_order(deque(executor.submit(work, task) for task in tasks))
 
     def close(self) -> None:
-        # A task can take minutes, and a job that is stopping has no use for its result.
-        for process in list(getattr(self._processes, "_processes", {}).values()):
-            process.kill()
-        for executor in filter(None, (self._threads, self._processes)):
-            executor.shutdown(cancel_futures=True)
-
-
-def reported(results: Iterator[Result], total: int, progress: Progress, doing: str) -> Iterator[Result]:
-    progress(doing, 0)
-    for done, result in enumerate(results, 1):
-        progress(doing, done / total)
-        yield result
+        """Stop the workers, and give up any task that has not finished."""
+        if self._processes is not None:
+            # A task can take minutes. Before Python 3.14 the pool has no public way to end its processes.
+            for process in list(getattr(self._processes, "_processes", {}).values()):
+                process.kill()
+            self._processes.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)

@@ -1,42 +1,77 @@
-"""Writing the payload of a run that has none, such as a sweep's winner."""
+"""Writing the payload of a run that has none, such as a sweep's winner. Nothing is decided again."""
+
+import shutil
+from contextlib import closing
+from posixpath import basename
+
+import msgspec
 
 from pipeline import storage
-from pipeline.config.settings import validate_settings
-from pipeline.engines.local import Progress
+from pipeline.engines.local import LocalEngine, Progress
 from pipeline.errors import FailureLimitExceeded, Refused
+from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds
+from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder
-from pipeline.runs.job import build, opened, run_into
-from pipeline.runs.job_input import JobInput
-from pipeline.wording import describe_outcome
+from pipeline.runs.keys import run_key
+from pipeline.runs.manifest import Manifest, StoredFile, StoredFiles
+from pipeline.runs.payload.admitted import Admitted
+from pipeline.runs.records import write_payload
+from pipeline.runs.workspace import Workspace
 
 
-def _refuse_changed_input(run: RunFolder, rollouts: JobInput) -> None:
-    then = {file["source"]: file["fingerprint"] for file in run.manifest["inputs"]}
-    now = dict(zip((file.source for file in rollouts.files), rollouts.fingerprints(run), strict=True))
-    for source in then | now:
-        if then.get(source) != now.get(source):
-            change = "is new" if source not in then else "is gone" if source not in now else "has changed"
-            raise Refused(f"The input is not what {run.path} was decided on: {source} {change}. Make a new run.")
+def _copy_decisions(run: RunFolder, names: FileNames) -> tuple[StoredFile, ...]:
+    copies = []
+    for number, file in enumerate(run.manifest.files.decisions):
+        path = names.path(number, "parquet")
+        with storage.open_read(run.checked_path("decisions", file)) as original, storage.open_write(path) as copy:
+            shutil.copyfileobj(original, copy)
+        copies.append(msgspec.structs.replace(file, name=basename(path)))
+    return tuple(copies)
+
+
+def _asking_for_payload(run: RunFolder, out: str | None) -> Manifest:
+    """The run's manifest, with the settings of the job that would have written the payload."""
+    manifest = run.manifest
+    output = manifest.config["output"] | {"dir": out or run.path, "payload": True, "overwrite": False}
+    manifest = msgspec.structs.replace(manifest, config=manifest.config | {"output": output})
+    if out is None:
+        # With its key unchanged, the sweep that made it still counts it as finished.
+        return manifest
+    return msgspec.structs.replace(manifest, key=run_key(manifest.settings, manifest.inputs, manifest.dependencies))
+
+
+def _write(run: RunFolder, manifest: Manifest, destination: Destination, progress: Progress) -> RunFolder:
+    decisions = _copy_decisions(run, destination.file_names("decisions", manifest.key))
+    admitted = Admitted(None, ())
+    if manifest.status == "ready":
+        with closing(LocalEngine(manifest.settings.workers)) as engine:
+            workspace = Workspace(engine, destination.scratch, progress)
+            admitted = write_payload(run, destination.file_names("admitted", manifest.key), workspace)
+    files = StoredFiles(decisions=decisions, admitted=admitted.files)
+    manifest = msgspec.structs.replace(manifest, payload=admitted.payload, files=files)
+    destination.commit(manifest)
+    return RunFolder(destination.path, manifest)
 
 
 def with_payload(run: RunFolder, out: str | None, progress: Progress) -> RunFolder:
     """The run with its `admitted/`: in place, or as the new run folder `out`."""
-    manifest = run.manifest
-    if manifest["status"] == "failure_limit_exceeded":
-        raise FailureLimitExceeded(describe_outcome(manifest))
-    if out is None and (manifest["payload"] or manifest["status"] == "empty") and run.is_whole():
+    if run.manifest.status == "failure_limit_exceeded":
+        raise FailureLimitExceeded(run.manifest.describe())
+    if out is None and (run.manifest.payload or run.manifest.status == "empty") and run.is_whole():
         return run
-    if not manifest["inputs"]:
+    if not run.manifest.inputs:
         raise Refused(f"{run.path} was written by a Gate, whose records went straight to the trainer. It has no input.")
     if out is None and storage.is_remote(run.path):
         raise Refused("A run in S3 is never changed. Say where the batches go, as in --out s3://bucket/winner")
-    output = manifest["config"]["output"] | {"dir": out or run.path, "payload": True, "overwrite": False}
-    settings = validate_settings(manifest["config"] | {"output": output})
-    with opened(settings, progress) as (place, rollouts):
-        _refuse_changed_input(run, rollouts)
-        if out is not None:
-            return run_into(place, settings, rollouts).run
-        run.files("decisions")  # Still this run, now that the lock is held.
-        place.refuse_unless_replaceable(run)
-        # With its key unchanged, the sweep that made it still counts it as finished.
-        return build(place, settings, rollouts, manifest["key"])
+    manifest = _asking_for_payload(run, out)
+    refuse_if_it_holds(out or run.path, (entry.path for entry in manifest.inputs))
+    with open_destination(out or run.path, progress) as destination:
+        existing = destination.existing()
+        if existing is not None and out is not None:
+            if existing.manifest.key != manifest.key:
+                raise Refused(f"--out {out} holds another run. Name a new folder.")
+            if existing.manifest.payload and existing.is_whole():
+                return existing
+        if existing is not None:
+            destination.refuse_unless_replaceable(existing)
+        return _write(run, manifest, destination, progress)

@@ -1,15 +1,26 @@
 """Writing and reading the files in `decisions/`."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from math import ceil
 from posixpath import basename
 
 import polars as pl
 
 from pipeline import storage
+from pipeline.config.policy import Policy
+from pipeline.engines.local import Progress
+from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder
-from pipeline.runs.manifest import StoredFile
+from pipeline.runs.manifest import InputEntry, StoredFile
 from pipeline.sources import parquet
+from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.stages.columns import is_coded
+from pipeline.stages.decisions_table import decisions_table
+from pipeline.vocabulary import BYTE_COLUMNS
 
+_ROWS_A_FILE = 1 << 19
+_MOST_WRITERS = 4
 # From about here on, what PyArrow saves in writing outweighs the time that it takes to import.
 _WORTH_PYARROW = 400_000
 
@@ -30,6 +41,39 @@ def write_decisions(table: pl.DataFrame, path: str) -> StoredFile:
     return StoredFile(name=basename(path), records=table.height, bytes=storage.stat(path).size)
 
 
+def _byte_columns(records: pl.DataFrame, inputs: Sequence[InputEntry]) -> pl.DataFrame:
+    """`BYTE_COLUMNS`. They are null for a record that was read through a scratch file, or from a table."""
+    if OFFSET not in records:
+        return pl.DataFrame(schema=dict.fromkeys(BYTE_COLUMNS, pl.Int64)).clear(records.height)
+    in_place = pl.lit(pl.Series([entry.in_place for entry in inputs])).gather(pl.col("source").to_physical())
+    columns = zip((OFFSET, LENGTH), BYTE_COLUMNS, strict=True)
+    return records.select(pl.when(in_place).then(own).cast(pl.Int64).alias(public) for own, public in columns)
+
+
+def write_decision_files(
+    records: pl.DataFrame, policy: Policy, inputs: Sequence[InputEntry], names: FileNames, progress: Progress
+) -> tuple[StoredFile, ...]:
+    """Write a job's decided records. Even with none there is a file, so that the columns are known."""
+
+    def write(number: int) -> StoredFile:
+        part = records.slice(number * _ROWS_A_FILE, _ROWS_A_FILE)
+        table = decisions_table(part, policy, coded=True).hstack(_byte_columns(part, inputs))
+        return write_decisions(table, names.path(number, "parquet"))
+
+    count = ceil(records.height / _ROWS_A_FILE) or 1
+    progress("Writing decisions", 0)
+    files = []
+    # PyArrow writes a file on one core.
+    with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_WRITERS)) as writers:
+        for file in writers.map(write, range(count)):
+            files.append(file)
+            progress("Writing decisions", len(files) / count)
+    return tuple(files)
+
+
 def scan_decisions(run: RunFolder) -> pl.LazyFrame:
     """A run's decisions in arrival order. The files of a series or a spool may differ in their kept fields."""
-    return pl.concat(map(parquet.scan, run.files("decisions")), how="diagonal_relaxed")
+    decisions = pl.concat(map(parquet.scan, run.files("decisions")), how="diagonal_relaxed")
+    if run.manifest.format_version == 1:
+        return decisions.with_columns(pl.lit(None, pl.Int64).alias(name) for name in BYTE_COLUMNS)
+    return decisions

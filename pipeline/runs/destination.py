@@ -1,7 +1,6 @@
 """Where a run is written, so that it appears whole or not at all."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +9,22 @@ from pathlib import Path
 from pipeline import storage
 from pipeline.engines.local import Progress
 from pipeline.errors import AdmitError, Refused
-from pipeline.runs.folder import MANIFEST, REPORT, SUBFOLDERS, RunFolder, normal_path, open_folder
+from pipeline.runs.file_names import FileNames
+from pipeline.runs.folder import (
+    MANIFEST,
+    REPORT,
+    SUBFOLDERS,
+    RunFolder,
+    Subfolder,
+    holds_a_run,
+    normal_path,
+    open_folder,
+)
 from pipeline.runs.manifest import Manifest
 from pipeline.storage import atomic
 
-_WRITTEN = ("decisions/part-", "admitted/part-", ".scratch-")
+# How the names of the objects that a job writes in S3 begin.
+_OWN_PREFIXES = (*(f"{subfolder}/part-" for subfolder in SUBFOLDERS), ".scratch-")
 
 
 def _foreign(path: str, name: str) -> Refused:
@@ -24,70 +34,81 @@ def _foreign(path: str, name: str) -> Refused:
 
 
 class LocalDestination:
-    """The run is built beside its folder, then renamed."""
+    """A folder on a file system. The run is built next to it, then renamed."""
 
     def __init__(self, path: str, work: Path) -> None:
-        self.path, self.staging, self.scratch = path, str(work / "new"), str(work / "scratch")
-        self.tag = ""
+        self.path = path
+        self.staging = str(work / "new")
+        self.scratch = str(work / "scratch")
         os.mkdir(self.scratch)
 
     def existing(self) -> RunFolder | None:
-        target = Path(self.path)
-        if target.is_file():
+        """The run that is there now. Refuses if something else is."""
+        if os.path.isfile(self.path):
             raise Refused(f"output.dir={self.path} is a file. Name a folder.")
-        if not target.exists() or not (names := sorted(os.listdir(target))):
+        names = sorted(os.listdir(self.path)) if os.path.exists(self.path) else []
+        if not names:
             return None
         if MANIFEST not in names:
             raise _foreign(self.path, names[0])
         return open_folder(self.path)
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
+        """Refuse if replacing the existing run would delete a file that is not its own."""
         own = {MANIFEST, REPORT, *SUBFOLDERS, *run.listed}
         for found in sorted(Path(self.path).rglob("*")):
-            if (name := found.relative_to(self.path).as_posix()) not in own:
+            name = found.relative_to(self.path).as_posix()
+            if name not in own:
                 raise _foreign(self.path, name)
 
-    def folder_for(self, part: str) -> str:
-        os.makedirs(folder := f"{self.staging}/{part}")
-        return folder
+    def file_names(self, subfolder: Subfolder, key: str) -> FileNames:
+        """Where to write the files of one subfolder of the run with this key."""
+        os.makedirs(f"{self.staging}/{subfolder}")
+        return FileNames(f"{self.staging}/{subfolder}", key[:8])
 
     def commit(self, manifest: Manifest) -> None:
-        (written := Path(self.staging, MANIFEST)).write_bytes(manifest.encode())
-        atomic.flush(written)
-        # Looked at again: building may have taken hours.
-        if run := self.existing():
-            self.refuse_unless_replaceable(run)
+        """Make what has been written the run."""
+        path = Path(self.staging, MANIFEST)
+        path.write_bytes(manifest.encode())
+        atomic.flush(path)
+        existing = self.existing()  # Looked at again: building may have taken hours.
+        if existing is not None:
+            self.refuse_unless_replaceable(existing)
         atomic.put_in_place(Path(self.staging), Path(self.path))
 
 
 class RemoteDestination:
-    """Objects are written in place, under names of this attempt's own. The manifest, written last, makes the run."""
+    """A prefix in S3. Objects are written in place, under this attempt's own names. The manifest makes them a run."""
 
-    def __init__(self, path: str, scratch: str | None) -> None:
-        self.path = self.staging = path
-        self.tag = f"-{os.urandom(4).hex()}"
-        self.scratch = scratch or f"{path}/.scratch{self.tag}"
+    def __init__(self, path: str, local_scratch: str | None) -> None:
+        self.path = path
+        self._attempt = os.urandom(4).hex()
+        self.scratch = local_scratch or f"{path}/.scratch-{self._attempt}"
 
     def _names(self) -> list[str]:
         from pipeline.storage import s3
 
-        return [path[len(self.path) + 1 :] for path, _, _ in s3.walk(self.path)]
+        return [entry.path.removeprefix(f"{self.path}/") for entry in s3.walk(self.path)]
 
     def existing(self) -> RunFolder | None:
-        if storage.exists(f"{self.path}/{MANIFEST}"):
+        """The run that is there now. Refuses if something else is."""
+        if holds_a_run(self.path):
             return open_folder(self.path)
         for name in self._names():
-            if not name.startswith(_WRITTEN):
+            if not name.startswith(_OWN_PREFIXES):
                 raise _foreign(self.path, name)
         return None
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
+        """Refuse always: objects can't be swapped in one step."""
         raise Refused(f"output.dir={self.path} holds a run, and a run in S3 is never overwritten. Use another prefix.")
 
-    def folder_for(self, part: str) -> str:
-        return f"{self.path}/{part}"
+    def file_names(self, subfolder: Subfolder, key: str) -> FileNames:
+        """Where to write the files of one subfolder of the run with this key."""
+        return FileNames(f"{self.path}/{subfolder}", f"{key[:8]}-{self._attempt}")
 
     def commit(self, manifest: Manifest) -> None:
+        """Make what has been written the run."""
         from pipeline.storage import s3
 
         try:
@@ -99,16 +120,20 @@ class RemoteDestination:
         """Remove this attempt's unused objects and, once a run stands, those of every other attempt."""
         from pipeline.storage import s3
 
-        names, run = self._names(), storage.exists(f"{self.path}/{MANIFEST}") and open_folder(self.path)
-        listed = run.listed if run else set()
-        written = (name for name in names if name.startswith(_WRITTEN))
-        s3.delete([f"{self.path}/{name}" for name in written if name not in listed and (run or self.tag in name)])
+        written = [name for name in self._names() if name.startswith(_OWN_PREFIXES)]
+        if holds_a_run(self.path):
+            listed = open_folder(self.path).listed
+            unused = [name for name in written if name not in listed]
+        else:
+            unused = [name for name in written if self._attempt in name]
+        s3.delete([f"{self.path}/{name}" for name in unused])
 
 
 Destination = LocalDestination | RemoteDestination
 
 
 def refuse_if_it_holds(path: str, inputs: Iterable[str]) -> None:
+    """Refuse an output folder that has one of these inputs inside it."""
     inside = normal_path(path) + "/"
     for given in inputs:
         if (normal_path(given) + "/").startswith(inside):
@@ -116,19 +141,23 @@ def refuse_if_it_holds(path: str, inputs: Iterable[str]) -> None:
 
 
 @contextmanager
-def destination(path: str, progress: Progress, *, shared_scratch: bool = False) -> Iterator[Destination]:
-    """`shared_scratch` says that other machines must reach the scratch folder too."""
+def _remote_destination(path: str, *, shared_scratch: bool) -> Iterator[RemoteDestination]:
+    with tempfile.TemporaryDirectory(prefix="admit-", ignore_cleanup_errors=True) as local_scratch:
+        destination = RemoteDestination(path, None if shared_scratch else local_scratch)
+        try:
+            yield destination
+        finally:
+            with suppress(AdmitError, OSError):
+                destination.clear_leftovers()
+
+
+@contextmanager
+def open_destination(path: str, progress: Progress, *, shared_scratch: bool = False) -> Iterator[Destination]:
+    """Where to write the run `path`. A local one is locked. `shared_scratch`: other machines use its scratch too."""
     path = normal_path(path)
     if storage.is_remote(path):
-        local = None if shared_scratch else tempfile.mkdtemp(prefix="admit-")
-        remote = RemoteDestination(path, local)
-        try:
+        with _remote_destination(path, shared_scratch=shared_scratch) as remote:
             yield remote
-        finally:
-            if local:
-                shutil.rmtree(local, ignore_errors=True)
-            with suppress(AdmitError, OSError):
-                remote.clear_leftovers()
         return
     if os.path.ismount(path):
         raise Refused(f"output.dir={path} is a mount point, which can't be swapped in whole. Use a folder inside it.")

@@ -1,27 +1,33 @@
 """The batch job: read the deciding fields, decide, copy the admitted payload, and put the run folder in place."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from posixpath import basename
+
+import msgspec
 
 from pipeline import storage
 from pipeline.config.package_data import package_data
 from pipeline.config.settings import Settings
 from pipeline.engines.local import Engine, LocalEngine, Progress
 from pipeline.errors import Refused
-from pipeline.runs.destination import Destination, destination, refuse_if_it_holds
+from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds
 from pipeline.runs.folder import RunFolder, normal_path
-from pipeline.runs.job_input import JobInput, digest
+from pipeline.runs.job_input import JobInput
+from pipeline.runs.keys import digest, run_key
+from pipeline.runs.workspace import Workspace, no_progress
 from pipeline.runs.writing import write_run
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
 
 
 @dataclass(frozen=True)
 class Finished:
+    """A job's run."""
+
     run: RunFolder
     # The folder held this very run already.
-    repeated: bool
+    repeated: bool = False
 
 
 def default_folder(name: str, *identity: object) -> str:
@@ -32,7 +38,8 @@ def default_folder(name: str, *identity: object) -> str:
 
 def with_paths(settings: Settings) -> Settings:
     """Settings with an input and an output. The sample stands in only when neither was given."""
-    folder, changed = settings.output.dir, settings.result_settings()
+    folder = settings.output.dir
+    changed = settings.result_settings()
     if settings.input.path is not None:
         paths = tuple(map(storage.absolute, settings.input.path))
         folder = folder or default_folder(basename(paths[0]).partition(".")[0], changed, paths)
@@ -53,7 +60,8 @@ def find_input(*jobs: Settings) -> Discovery:
     """The files of jobs that share their `input` settings."""
     paths = jobs[0].input.path or ()
     found = discover(paths, jobs[0].input.format)
-    for folder in (str(job.output.dir) for job in jobs):
+    for job in jobs:
+        folder = str(job.output.dir)
         if storage.exists(normal_path(folder)):
             refuse_if_it_holds(folder, (*paths, *(file.path for file in found.files)))
     return found
@@ -61,6 +69,7 @@ def find_input(*jobs: Settings) -> Discovery:
 
 @contextmanager
 def engine_for(settings: Settings) -> Iterator[Engine]:
+    """The engine that the settings ask for, closed when the block ends."""
     if settings.engine == "ray":
         from pipeline.engines.ray import RayEngine
 
@@ -71,51 +80,57 @@ def engine_for(settings: Settings) -> Iterator[Engine]:
         yield engine
 
 
-def _finished_before(settings: Settings, rollouts: JobInput, place: Destination) -> RunFolder | None:
+def _finished_before(settings: Settings, job_input: JobInput, destination: Destination) -> RunFolder | None:
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
-    if (run := place.existing()) is None:
+    run = destination.existing()
+    if run is None:
         return None
-    same = run.manifest.key == rollouts.key_for(settings, run)
-    if same and run.is_whole():
+    entries = job_input.entries_to_compare_with(run)
+    dependencies = job_input.dependencies(settings)
+    is_same = run.manifest.key == run_key(settings, entries, dependencies)
+    if is_same and run.is_whole():
         return run
-    place.refuse_unless_replaceable(run)
-    if not (same or settings.output.overwrite):
-        same_input = [file.fingerprint for file in run.manifest.inputs] == rollouts.fingerprints(run)
-        raise Refused(
-            f"output.dir={settings.output.dir} holds a run with other {'settings' if same_input else 'input'}. "
-            "Use another folder, or set output.overwrite=true to replace it."
-        )
-    return None
+    destination.refuse_unless_replaceable(run)
+    if is_same or settings.output.overwrite:
+        return None
+    difference = "other settings"
+    if [entry.fingerprint for entry in run.manifest.inputs] != [entry.fingerprint for entry in entries]:
+        difference = "other input"
+    for name, its_digest in run.manifest.dependencies.items():
+        if dependencies.get(name, its_digest) != its_digest:
+            difference = f"another version of {name}"
+    raise Refused(
+        f"output.dir={settings.output.dir} holds a run with {difference}. "
+        "Use another folder, or set output.overwrite=true to replace it."
+    )
 
 
-def build(place: Destination, settings: Settings, rollouts: JobInput, key: str | None = None) -> RunFolder:
+def run_into(
+    destination: Destination, settings: Settings, job_input: JobInput, swept: Mapping[str, str] | None = None
+) -> Finished:
+    """Run a job, unless its destination already holds it. `swept` goes into the manifest."""
+    before = _finished_before(settings, job_input, destination)
+    if before is not None:
+        return Finished(before, repeated=True)
     try:
-        manifest = write_run(settings, rollouts, place, key)
+        manifest = write_run(settings, job_input, destination)
     except Exception:
         # Whatever went wrong, an input that moved is the likelier cause.
-        refuse_if_changed(rollouts.files)
+        refuse_if_changed(job_input.files)
         raise
-    refuse_if_changed(rollouts.files)
-    place.commit(manifest)
-    return RunFolder(place.path, manifest)
+    refuse_if_changed(job_input.files)
+    manifest = msgspec.structs.replace(manifest, swept=dict(swept or {}))
+    destination.commit(manifest)
+    return Finished(RunFolder(destination.path, manifest))
 
 
-def run_into(place: Destination, settings: Settings, rollouts: JobInput) -> Finished:
-    before = _finished_before(settings, rollouts, place)
-    return Finished(before or build(place, settings, rollouts), repeated=before is not None)
-
-
-@contextmanager
-def opened(settings: Settings, progress: Progress) -> Iterator[tuple[Destination, JobInput]]:
+def run_job(settings: Settings, progress: Progress = no_progress, swept: Mapping[str, str] | None = None) -> Finished:
+    """Do what `admit run` does with these settings."""
+    settings = with_paths(settings)
     found = find_input(settings)
     with (
-        destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as place,
+        open_destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as destination,
         engine_for(settings) as engine,
     ):
-        yield place, JobInput(found, [settings], engine, place.scratch, progress)
-
-
-def run_job(settings: Settings, progress: Progress = lambda doing, done: None) -> Finished:
-    settings = with_paths(settings)
-    with opened(settings, progress) as (place, rollouts):
-        return run_into(place, settings, rollouts)
+        job_input = JobInput(found, [settings], Workspace(engine, destination.scratch, progress))
+        return run_into(destination, settings, job_input, swept)

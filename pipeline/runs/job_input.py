@@ -1,101 +1,103 @@
 """A job's input, read at most once however many jobs share it."""
 
-import json
-from collections.abc import Sequence
-from functools import cached_property
+import logging
+from collections.abc import Iterable, Sequence
 
+import msgspec
 import polars as pl
-import xxhash
 
 from pipeline.config.settings import Settings
-from pipeline.engines.local import Engine, Progress, reported
+from pipeline.runs.first_pass import FirstPass, origin_of, request_for_jobs
 from pipeline.runs.folder import RunFolder
+from pipeline.runs.input_entries import fingerprints_now
+from pipeline.runs.keys import code_digests
 from pipeline.runs.manifest import InputEntry
-from pipeline.sources import scan
-from pipeline.sources.assembly import Assembly
-from pipeline.sources.companion_files import hashes_beside
+from pipeline.runs.payload.plan import Origin
+from pipeline.runs.workspace import Workspace
 from pipeline.sources.discovery import Discovery
-from pipeline.sources.request import request_for
-from pipeline.sources.spans import fingerprint
-from pipeline.sources.tasks import FileSummary
+from pipeline.sources.measures.tables import with_measures
 from pipeline.stages.decide import decide, prepare
+from pipeline.wording import plural
 
-
-def digest(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
+logger = logging.getLogger(__name__)
 
 
 class JobInput:
-    def __init__(
-        self, found: Discovery, jobs: Sequence[Settings], engine: Engine, scratch: str, progress: Progress
-    ) -> None:
-        """`jobs` have the same `input` settings."""
-        self.files, self._found, self._jobs = found.files, found, jobs
-        self.engine, self.scratch, self.progress = engine, scratch, progress
-        self.summaries: list[FileSummary] = []
+    """The input of jobs that have the same `input` settings. It is read when the first of them needs it."""
+
+    def __init__(self, found: Discovery, jobs: Sequence[Settings], workspace: Workspace) -> None:
+        self.files = found.files
+        self.workspace = workspace
+        # The manifest's entries. Empty until the input has been read.
+        self.entries: list[InputEntry] = []
+        self._found = found
+        self._jobs = jobs
+        self._first_pass = FirstPass(found.files, jobs[0])
+        # By `measures`: a record is invalid only for the jobs whose own measure fails on it.
+        self._prepared: dict[tuple[str, ...], pl.DataFrame] = {}
+        self._fingerprints: dict[tuple[tuple[str, ...], ...], list[str]] = {}
 
     def records_for(self, job: Settings) -> pl.DataFrame:
         """The narrow table, with the decisions that no policy can change. It is not kept beyond the last job."""
-        records = self._records
+        if not self._prepared:
+            self._read()
+        records = self._prepared[job.measures]
         if job is self._jobs[-1]:
-            del self._records
+            self._prepared.clear()
         return records
 
-    @cached_property
-    def _records(self) -> pl.DataFrame:
-        """Reading also fills `reports`."""
-        settings = self._jobs[0].input
-        request = request_for(self._jobs, format=settings.format, scorer=settings.scorer, encoding=settings.encoding)
+    def _read(self) -> None:
         payload = any(job.output.payload for job in self._jobs)
-        total, results = scan.start_scan(self.files, request, self.engine, self.scratch, payload=payload)
-        assembly = Assembly(self.files, settings.path_fields, settings.order_by)
-        records = prepare(assembly.tables(reported(results, total, self.progress, "Reading")), settings)
+        tables: Iterable[pl.DataFrame]
+        tables = self._first_pass.tables(request_for_jobs(self._jobs), self.workspace, payload=payload)
+        measure_lists = {job.measures for job in self._jobs}
+        if len(measure_lists) > 1:
+            tables = list(tables)
+        for measures in measure_lists:
+            records = prepare((with_measures(table, measures) for table in tables), self._jobs[0].input)
+            self._prepared[measures] = records
         for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
-            decide(records.head(1), job)
-        self.summaries = list(assembly.summaries.values())
-        return records
+            decide(self._prepared[job.measures].head(1), job)
+        self.entries = self._first_pass.entries(records)
+        logger.info("Read %s from %s", plural(records.height, "record"), plural(len(self.files), "file"))
 
-    @cached_property
-    def _block_hashes(self) -> list[bytes]:
-        self.progress("Comparing the input with the existing run's", 0)
-        return scan.block_hashes(self.files, self.engine)
+    def dependencies(self, job: Settings) -> dict[str, str]:
+        """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
+        return code_digests(job)
 
-    def fingerprints(self, earlier: RunFolder | None = None) -> list[str]:
-        """Until the input has been read, it takes an `earlier` run to say which files beside it count."""
-        if self.summaries or earlier is None:
-            return [
-                fingerprint(self.files[each.file], each.block_hashes, each.companion_hashes) for each in self.summaries
-            ]
-        names = {entry.source: entry.companions for entry in earlier.manifest.inputs}
-        beside = (hashes_beside(file, names.get(file.source, ())) for file in self.files)
-        return list(map(fingerprint, self.files, self._block_hashes, beside))
-
-    def key_for(self, job: Settings, earlier: RunFolder | None = None) -> str:
-        """Equal for two jobs exactly when their settings and inputs are."""
-        names = [file.path if job.input.path_fields else file.source for file in self.files]
-        return digest(job.result_settings(), names, self.fingerprints(earlier))
-
-    def entries(self) -> list[InputEntry]:
+    def entries_to_compare_with(self, earlier: RunFolder) -> list[InputEntry]:
+        """As much of `entries` as a key needs. Unread files are only hashed: `earlier` knows what else counts."""
+        if self.entries:
+            return self.entries
+        unknown = InputEntry(source="", path="", bytes=0, fingerprint="", format="", records=0)
+        known = {entry.source: entry for entry in earlier.manifest.inputs}
+        then = [known.get(file.source, unknown) for file in self.files]
+        companions = tuple(entry.companions for entry in then)
+        if companions not in self._fingerprints:
+            self.workspace.progress("Comparing the input with the existing run's", 0)
+            self._fingerprints[companions] = fingerprints_now(self.files, companions, self.workspace.engine)
         return [
-            InputEntry(
+            msgspec.structs.replace(
+                entry,
                 source=file.source,
                 path=file.path,
-                bytes=file.size,
-                fingerprint=digest,
-                format=summary.format,
-                records=summary.records,
-                companions=tuple(summary.companion_hashes),
+                fingerprint=fingerprint,
+                folder_fields={name: dict(file.folder_fields).get(name) for name in entry.folder_fields},
             )
-            for file, digest, summary in zip(self.files, self.fingerprints(), self.summaries, strict=True)
+            for file, entry, fingerprint in zip(self.files, then, self._fingerprints[companions], strict=True)
         ]
 
     @property
+    def origins(self) -> list[Origin]:
+        """Where each file's records are copied from."""
+        return list(map(origin_of, self.entries, self._first_pass.summaries))
+
+    @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for summary in self.summaries for note in summary.notes))
+        """The readers' sentences for the run's summary."""
+        return self._first_pass.notes
 
     @property
     def passed_over(self) -> dict[str, str]:
-        on_reading = {
-            self.files[report.file].source: report.passed_over for report in self.summaries if report.passed_over
-        }
-        return self._found.passed_over | on_reading
+        """Why each file that gave no records was left, by its source name."""
+        return self._found.passed_over | self._first_pass.passed_over

@@ -70,6 +70,8 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     records: int
     # The other files that its importer looked for, by their paths from its folder.
     companions: tuple[str, ...] = msgspec.field(default=(), name="beside")
+    # The files that were found for its importer to join with it, such as a grader's reports.
+    joined_files: tuple[str, ...] = ()
     # While the file system still gives this, the file need not be hashed again. Format 1 has none.
     stamp: str | None = None
     # Whether its records can be read from where they lie. Any other file is converted to a scratch file first.
@@ -78,6 +80,13 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     folder_fields: dict[str, Any] = {}
     # Whether some record may already have a field that is added on the way to `admitted/`.
     has_added_fields: bool = False
+    # In a series, lines may be appended to it. `bytes` and `fingerprint` then describe what had been read.
+    may_grow: bool = False
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is Parquet or CSV, as opposed to some form of JSON."""
+        return self.format in ("parquet", "csv")
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -112,6 +121,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     notes: tuple[str, ...]
     # Empty for a gate's spool.
     inputs: tuple[InputEntry, ...]
+    # A hash of each other thing that the result depends on, such as the source of a user's function, by its name.
+    dependencies: dict[str, str] = {}
     # Why each file that was found but not read was left, by its source name.
     passed_over: dict[str, str]
 

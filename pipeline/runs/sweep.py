@@ -1,38 +1,47 @@
 """Many jobs into one folder: job N is the run folder `<output.dir>/N`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from pipeline import storage
 from pipeline.config.settings import Settings
 from pipeline.engines.local import Progress
 from pipeline.errors import Refused
-from pipeline.runs.destination import LocalDestination, destination, refuse_if_it_holds
-from pipeline.runs.folder import MANIFEST, REPORT, normal_path, open_folder
+from pipeline.runs.destination import LocalDestination, open_destination, refuse_if_it_holds
+from pipeline.runs.folder import REPORT, holds_a_run, normal_path, numbered_runs, open_folder
 from pipeline.runs.job import Finished, default_folder, engine_for, find_input, run_into, with_paths
 from pipeline.runs.job_input import JobInput
+from pipeline.runs.workspace import Workspace
 
 # Runs the jobs some other way, given a scratch folder.
 Launcher = Callable[[Sequence[Settings], str], list[Finished]]
 
 
-def _numbered(jobs: Sequence[Settings]) -> tuple[str, list[Settings]]:
+class FinishedSweep(NamedTuple):
+    """A sweep's folder, and its jobs in order."""
+
+    folder: str
+    jobs: list[Finished]
+
+
+def _sweep_folder(jobs: Sequence[Settings]) -> str:
     if len({job.output.dir for job in jobs}) > 1:
         raise Refused("output.dir is the sweep's one folder, and can't differ between its jobs. Job N goes to <it>/N.")
-    placed = [with_paths(job) for job in jobs]
-    folder = normal_path(jobs[0].output.dir or default_folder("sweep", [job.output.dir for job in placed]))
-    outputs = (job.output.model_copy(update={"dir": f"{folder}/{number}"}) for number, job in enumerate(placed))
-    return folder, [job.model_copy(update={"output": output}) for job, output in zip(placed, outputs, strict=True)]
+    if any(job.output.incremental for job in jobs):
+        raise Refused("A sweep can't be a series, since both number their runs. Set output.incremental=false.")
+    return normal_path(jobs[0].output.dir or default_folder("sweep", [with_paths(job).output.dir for job in jobs]))
+
+
+def _into(folder: str, job: Settings) -> Settings:
+    return with_paths(job).model_copy(update={"output": job.output.model_copy(update={"dir": folder})})
 
 
 def _surplus(folder: str, jobs: Sequence[Settings]) -> list[str]:
     """The jobs of an earlier, longer sweep. Left there, they would pass for this one's."""
-    if storage.exists(f"{folder}/{MANIFEST}"):
+    if holds_a_run(folder):
         raise Refused(f"output.dir={folder} holds a single run. Give the sweep a folder of its own.")
-    surplus: list[str] = []
-    while storage.exists(f"{folder}/{len(jobs) + len(surplus)}/{MANIFEST}"):
-        surplus.append(f"{folder}/{len(jobs) + len(surplus)}")
+    surplus = numbered_runs(folder, first=len(jobs))
     if surplus and not jobs[0].output.overwrite:
         raise Refused(
             f"output.dir={folder} holds a sweep of more jobs. Use another folder, or set output.overwrite=true."
@@ -42,42 +51,49 @@ def _surplus(folder: str, jobs: Sequence[Settings]) -> list[str]:
 
 def _remove(path: str, jobs: Sequence[Settings], progress: Progress) -> None:
     refuse_if_it_holds(path, (given for job in jobs for given in job.input.path or ()))
-    with destination(path, progress) as place:
-        place.refuse_unless_replaceable(open_folder(path))
-        if isinstance(place, LocalDestination):
-            os.rename(path, place.staging)
+    with open_destination(path, progress) as destination:
+        destination.refuse_unless_replaceable(open_folder(path))
+        if isinstance(destination, LocalDestination):
+            os.rename(path, destination.staging)  # In one step. What is left in staging is then cleared.
 
 
-def _run_here(jobs: Sequence[Settings], scratch: str, progress: Progress) -> list[Finished]:
+def _run_here(
+    jobs: Sequence[Settings], swept: Sequence[Mapping[str, str]], scratch: str, progress: Progress
+) -> list[Finished]:
     """Jobs with the same `input` settings share one reading of it."""
-    sharing: dict[str, list[int]] = {}
+    numbers_by_input: dict[str, list[int]] = {}
     for number, job in enumerate(jobs):
-        sharing.setdefault(job.input.model_dump_json(), []).append(number)
+        numbers_by_input.setdefault(job.input.model_dump_json(), []).append(number)
     finished: dict[int, Finished] = {}
 
-    def of_the_sweep(doing: str, done: float) -> None:
-        progress(f"{doing} (job {len(finished) + 1} of {len(jobs)})", done)
+    def sweep_progress(stage: str, done: float) -> None:
+        progress(f"{stage} (job {len(finished) + 1} of {len(jobs)})", done)
 
     with engine_for(jobs[0]) as engine:
-        for numbers in sharing.values():
+        for numbers in numbers_by_input.values():
             alike = [jobs[number] for number in numbers]
-            rollouts = JobInput(find_input(*alike), alike, engine, scratch, of_the_sweep)
+            job_input = JobInput(find_input(*alike), alike, Workspace(engine, scratch, sweep_progress))
             for number, job in zip(numbers, alike, strict=True):
-                with destination(str(job.output.dir), progress) as place:
-                    finished[number] = run_into(place, job, rollouts)
+                with open_destination(str(job.output.dir), progress) as destination:
+                    finished[number] = run_into(destination, job, job_input, swept[number] if swept else None)
     return [finished[number] for number in range(len(jobs))]
 
 
 def run_sweep(
-    jobs: Sequence[Settings], progress: Progress, launcher: Launcher | None = None
-) -> tuple[str, list[Finished]]:
-    """Returns the sweep's folder and its jobs. Jobs that are there already are not run again."""
-    folder, jobs = _numbered(jobs)
-    with destination(folder, progress, shared_scratch=jobs[0].engine == "ray") as place:
+    jobs: Sequence[Settings],
+    progress: Progress,
+    launcher: Launcher | None = None,
+    swept: Sequence[Mapping[str, str]] = (),
+) -> FinishedSweep:
+    """Run those jobs that are not there already. `swept` has each one's varied settings, as they were typed."""
+    folder = _sweep_folder(jobs)
+    jobs = [_into(f"{folder}/{number}", job) for number, job in enumerate(jobs)]
+    with open_destination(folder, progress, shared_scratch=jobs[0].engine == "ray") as destination:
         surplus = _surplus(folder, jobs)
-        finished = launcher(jobs, place.scratch) if launcher else _run_here(jobs, place.scratch, progress)
+        scratch = destination.scratch
+        finished = launcher(jobs, scratch) if launcher else _run_here(jobs, swept, scratch, progress)
         for path in reversed(surplus):
             _remove(path, jobs, progress)
         if surplus or not all(job.repeated for job in finished):
             Path(folder, REPORT).unlink(missing_ok=True)
-    return folder, finished
+    return FinishedSweep(folder, finished)

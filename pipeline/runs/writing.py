@@ -1,29 +1,28 @@
 """Deciding a job's records and writing the run folder's content."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.config.settings import Settings
-from pipeline.runs.decisions import write_decisions
+from pipeline.runs.decisions import write_decision_files
 from pipeline.runs.destination import Destination
-from pipeline.runs.file_names import FileNames
 from pipeline.runs.job_input import JobInput
-from pipeline.runs.manifest import Manifest, Payload, StoredFile, StoredFiles
-from pipeline.runs.payload.plan import placing_columns, write_admitted
+from pipeline.runs.keys import run_key
+from pipeline.runs.manifest import InputEntry, Manifest, StoredFiles
+from pipeline.runs.payload.admitted import Admitted, write_admitted
+from pipeline.runs.payload.plan import columns_to_plan, in_batch_order, make_plan
+from pipeline.stages.arithmetic import finite
 from pipeline.stages.cautions import cautions
-from pipeline.stages.decide import Outcome, decide, decisions_table
+from pipeline.stages.decide import Outcome, decide
 from pipeline.stages.error_kinds import failure_causes
 from pipeline.stages.failure_limit import COUNTED, IS_FAILURE
-from pipeline.stages.groups import group_key
-from pipeline.stages.rewards import finite
+from pipeline.stages.groups import group_fields
 from pipeline.stages.totals import Caution, Totals
-from pipeline.stages.trips import Trip
 from pipeline.vocabulary import DECISIONS
-
-_ROWS_A_FILE = 1 << 19
 
 
 def count_decisions(counts: Counter[str]) -> dict[str, int]:
@@ -51,37 +50,48 @@ def _totals(outcome: Outcome, policy: Policy) -> Totals:
     )
 
 
-def write_run(settings: Settings, rollouts: JobInput, place: Destination, key: str | None) -> Manifest:
-    records = rollouts.records_for(settings)
-    key = key or rollouts.key_for(settings)
-    rollouts.progress("Deciding", 0)
-    outcome = decide(records, settings)
+def describe_outcome(
+    outcome: Outcome, settings: Settings, inputs: Sequence[InputEntry], dependencies: dict[str, str]
+) -> Manifest:
+    """The manifest of a job's decisions, as yet without notes or files."""
+    records = outcome.records
     manifest = Manifest.new(
-        key=key,
+        key=run_key(settings, inputs, dependencies),
         settings=settings,
         status=outcome.status,
         totals=_totals(outcome, settings),
-        trips=msgspec.convert(outcome.trips, tuple[Trip, ...]),
-        failure_causes=failure_causes(outcome.records.lazy().filter(IS_FAILURE)) if outcome.trips else (),
-        group_fields=list(group_key(records, settings)) if records.height else (),
-        notes=rollouts.notes,
-        inputs=rollouts.entries(),
-        passed_over=rollouts.passed_over,
+        trips=outcome.trips,
+        failure_causes=failure_causes(records.lazy().filter(IS_FAILURE)) if outcome.trips else (),
+        group_fields=list(group_fields(records, settings)) if records.height else (),
     )
-    names, decisions = FileNames(place.folder_for("decisions"), key[:8] + place.tag), []
-    for number, start in enumerate(range(0, records.height or 1, _ROWS_A_FILE)):
-        rollouts.progress("Writing decisions", start / (records.height or 1))
-        path = names.path(number, "parquet")
-        decisions.append(
-            write_decisions(decisions_table(outcome.records.slice(start, _ROWS_A_FILE), settings, coded=True), path)
-        )
-    admitted: list[StoredFile] = []
-    payload: Payload | None = None
+    return msgspec.structs.replace(manifest, inputs=tuple(inputs), dependencies=dependencies)
+
+
+def write_run(settings: Settings, job_input: JobInput, destination: Destination) -> Manifest:
+    """Decide a job and write its files. Returns its manifest, which is for the caller to commit."""
+    workspace = job_input.workspace
+    # Hashed before the code runs, so that an edit during the run can't pass for what ran.
+    dependencies = job_input.dependencies(settings)
+    prepared = job_input.records_for(settings)
+    workspace.progress("Deciding", 0)
+    outcome = decide(prepared, settings)
+    manifest = describe_outcome(outcome, settings, job_input.entries, dependencies)
+    names = destination.file_names("decisions", manifest.key)
+    decisions = write_decision_files(outcome.records, settings, job_input.entries, names, workspace.progress)
+
+    admitted = Admitted(None, ())
     if settings.output.payload and outcome.status == "ready":
         # The ids are most of the memory, and copying the payload has no use for them.
-        records = placing_columns(outcome.records)
-        del outcome
-        names = FileNames(place.folder_for("admitted"), names.tag)
-        admitted, payload = write_admitted(records, rollouts, names, settings.output.format)
-    files = StoredFiles(decisions=tuple(decisions), admitted=tuple(admitted))
-    return msgspec.structs.replace(manifest, payload=payload, files=files)
+        decided = columns_to_plan(outcome.records)
+        del prepared, outcome
+        plan = make_plan(in_batch_order(decided), job_input.origins, settings.input)
+        del decided
+        names = destination.file_names("admitted", manifest.key)
+        admitted = write_admitted(plan, names, settings.output.format, workspace)
+    return msgspec.structs.replace(
+        manifest,
+        payload=admitted.payload,
+        files=StoredFiles(decisions=decisions, admitted=admitted.files),
+        notes=tuple(job_input.notes),
+        passed_over=job_input.passed_over,
+    )

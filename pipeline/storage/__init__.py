@@ -41,6 +41,19 @@ def stat(path: str) -> Entry:
     return Entry(path, found.st_size, f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}")
 
 
+def strict_stamp(path: str, stamp: str) -> str:
+    """A file's `stamp`, made to notice also an edit after which its time of modification was set back.
+
+    It changes with the file's permissions and links too, so a new one is a cause to compare content, not a proof.
+    """
+    if is_remote(path):
+        return stamp
+    try:
+        return f"{stamp}-{os.stat(path).st_ctime_ns}"
+    except (FileNotFoundError, NotADirectoryError):
+        return stamp
+
+
 def exists(path: str) -> bool:
     try:
         stat(path)
@@ -71,12 +84,23 @@ def open_raw(path: str) -> io.RawIOBase:
     return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
 
 
-def read_into(file: io.RawIOBase, offset: int, buffer: memoryview) -> int:
-    """From a local file in one system call, which counts where records are fetched one by one."""
+def _read_at(file: io.RawIOBase, offset: int, buffer: memoryview) -> int:
     if isinstance(file, io.FileIO):
+        # One system call instead of two, which counts where records are fetched one by one.
         return os.preadv(file.fileno(), [buffer], offset)
     file.seek(offset)
     return file.readinto(buffer) or 0
+
+
+def read_exactly(file: io.RawIOBase, offset: int, buffer: memoryview) -> bool:
+    """Fill `buffer` with a file's bytes from `offset` on. False if the file ends first."""
+    while buffer:
+        count = _read_at(file, offset, buffer)
+        if not count:
+            return False
+        offset += count
+        buffer = buffer[count:]
+    return True
 
 
 def open_read(path: str, raw: io.RawIOBase | None = None) -> io.BufferedReader:

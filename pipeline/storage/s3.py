@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from pipeline.errors import AdmitError, Refused
+from pipeline.storage import Entry
 
 try:
     import obstore
@@ -46,11 +47,11 @@ def stat(path: str) -> tuple[str, int, str]:
     return path, found["size"], str(found["e_tag"])
 
 
-def walk(folder: str) -> Iterator[tuple[str, int, str]]:
+def walk(folder: str) -> Iterator[Entry]:
     with _at(folder) as (store, key):
         bucket = folder.removesuffix(key).rstrip("/")
         for page in store.list(key):
-            yield from ((f"{bucket}/{found['path']}", found["size"], str(found["e_tag"])) for found in page)
+            yield from (Entry(f"{bucket}/{found['path']}", found["size"], str(found["e_tag"])) for found in page)
 
 
 def create(path: str, content: bytes) -> None:

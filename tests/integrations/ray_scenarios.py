@@ -12,7 +12,7 @@ import polars as pl
 from pipeline import open_run
 from pipeline.cli.main import main
 from pipeline.engines import ray as ray_engine
-from pipeline.runs.payload import plan
+from pipeline.runs.payload import admitted
 from tests.integrations.s3_server import s3_server
 from tests.support import record, write_jsonl
 
@@ -24,7 +24,7 @@ def make_inputs():
         Path("tables").mkdir(exist_ok=True)
         pl.DataFrame(records).write_parquet(f"tables/{part}.parquet")
     Path("json/packed.jsonl.gz").write_bytes(gzip.compress(lines.read_bytes().replace(b'"5-', b'"6-')))
-    plan._JSON_FILE_BYTES = 8 << 20
+    admitted._JSON_FILE_BYTES = 8 << 20
 
 
 def assert_same_as_local(source, spread, local_source=None):

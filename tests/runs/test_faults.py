@@ -17,7 +17,7 @@ import pytest
 from pipeline import storage
 from pipeline.cli.main import main
 from pipeline.runs import writing
-from pipeline.runs.manifest import open_folder
+from pipeline.runs.folder import open_folder
 from pipeline.storage import atomic
 from tests.support import ADMIT, admitted, decisions, manifest, record, refusal, write_jsonl
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.runs.payload import fetching, json_lines, plan, row_groups, tables
+from pipeline.runs.payload import json_reading, json_writing, row_groups
 from tests.support import admitted, decisions, manifest, record, write_jsonl
 
 
@@ -29,9 +29,9 @@ def write_parquet(path, records, **options):
     [("jsonl", 3, 0), ("parquet", 3, 10), ("parquet", 1, 600), ("parquet", 20, 99), ("mixed", 3, 10)],
 )
 def test_batch_order_across_many_shards(cli, monkeypatch, source, files, group_rows, output, shuffle):
-    for module, name in ((row_groups, "HELD"), (tables, "HELD"), (fetching, "_HELD")):
+    for module, name in (row_groups, "CHUNK_BYTES"), (json_reading, "_CHUNK_BYTES"):
         monkeypatch.setattr(module, name, 6000)
-    monkeypatch.setattr(plan, "_JSON_FILE_BYTES", 200_000 if output == "parquet" else 20_000)
+    monkeypatch.setattr("pipeline.runs.payload.admitted._JSON_FILE_BYTES", 200_000 if output == "parquet" else 20_000)
     monkeypatch.setattr("pipeline.engines.local.LocalEngine._executor", lambda self, in_python: self._threads)
     records = [
         record(n % 3, "ENV_DONE" if n % 5 else "STALE", f"t{n // 20}-{n % 4}", n=n, ids=[n] * (n % 4 + 1))
@@ -119,7 +119,7 @@ def cannot_map(path):
 @pytest.mark.parametrize("way", ["short", "mapped", "unmappable", "partial writes"])
 def test_every_way_of_copying_keeps_each_lines_bytes(cli, monkeypatch, way):
     if way == "unmappable":
-        monkeypatch.setattr(json_lines, "_map", cannot_map)
+        monkeypatch.setattr(json_writing, "_map", cannot_map)
     if way == "partial writes":
         monkeypatch.setattr(os, "writev", lambda descriptor, pieces: os.write(descriptor, b"".join(pieces[:9])[:1777]))
     text = "é}" * (5 if way == "short" else 500)

@@ -1,1 +1,1 @@
-"""The second pass: copying admitted records into `admitted/`."""
+"""The second pass: reading whole records back from the input, in any order, and copying them into `admitted/`."""

@@ -1,38 +1,43 @@
-"""JSON records as Parquet, in two passes: one to find each field's type, and one to write."""
+"""Writing JSON records as Parquet, in two passes: one to find each field's type, and one to write."""
 
-from typing import Any
+from copy import deepcopy
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.runs.manifest import StoredFile
-from pipeline.runs.payload.fetching import Fetched, Shard, chunks
-from pipeline.runs.payload.shards import written
+from pipeline.runs.payload.json_reading import Chunk, read_chunks
+from pipeline.runs.payload.plan import OutputFile
+from pipeline.sources.field_types import FieldTypes
 from pipeline.sources.json.text import parse
-from pipeline.sources.shapes import Shapes, by_field
-from pipeline.vocabulary import ADDED_COLUMNS
+from pipeline.vocabulary import ADDED_COLUMNS, Record
 
 
-def _parsed(chunk: Fetched) -> list[dict[str, Any]]:
-    return [parse(bytes(text) + b"}") for text in chunk.records()]
+def _parsed(chunk: Chunk) -> list[Record]:
+    """A chunk's records without the added columns, whose types are known."""
+    records = list(map(parse, chunk.lines()))
+    for record in records:
+        for name in ADDED_COLUMNS:
+            del record[name]
+    return records
 
 
-def survey(shard: Shard) -> Shapes:
-    shapes = Shapes(exact=True)
-    for chunk in chunks(shard):
-        shapes.observe(_parsed(chunk))
-    return shapes
+def find_types(no_types: FieldTypes, output: OutputFile) -> FieldTypes:
+    """The types of the fields in one file's records."""
+    types = deepcopy(no_types)
+    for chunk in read_chunks(output.plan):
+        types.observe(_parsed(chunk))
+    return types
 
 
-def write_parquet(task: tuple[Shard, Shapes]) -> list[StoredFile]:
-    shard, shapes = task
-    schema = pa.schema([*shapes.schema(), *shard.plan.select(ADDED_COLUMNS).clear().to_arrow().schema])
+def write_parquet(types: FieldTypes, output: OutputFile) -> list[StoredFile]:
+    """Write one file, with the types that hold the records of all."""
+    schema = types.frame([]).hstack(output.plan.rows.select(ADDED_COLUMNS).clear()).to_arrow().schema
     with (
-        storage.open_write(shard.path) as file,
+        storage.open_write(output.path) as file,
         pq.ParquetWriter(file, schema, compression="zstd", compression_level=1, write_statistics=False) as writer,
     ):
-        for chunk in chunks(shard):
-            added = chunk.plan.select(ADDED_COLUMNS).to_arrow().columns
-            writer.write_table(pa.table([*shapes.table(by_field(_parsed(chunk))).columns, *added], schema=schema))
-    return [written(shard.path, shard.plan)]
+        for chunk in read_chunks(output.plan):
+            table = types.frame(_parsed(chunk)).hstack(chunk.plan.rows.select(ADDED_COLUMNS))
+            writer.write_table(table.to_arrow())
+    return [output.plan.stored_at(output.path)]

@@ -1,88 +1,128 @@
-"""Which record goes where in `admitted/`, and which writer takes it there."""
+"""Which records to read, in which order, and where each one lies."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from posixpath import basename
+from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.engines.local import Engine, reported
-from pipeline.runs.file_names import FileNames
-from pipeline.runs.job_input import JobInput
-from pipeline.runs.manifest import Payload, StoredFile
-from pipeline.runs.payload.fetching import Shard, cut_shards
-from pipeline.runs.payload.json_lines import write_json_lines
-from pipeline.runs.payload.shards import BLOB
+from pipeline import storage
+from pipeline.config.policy_sections import Reading
+from pipeline.runs.manifest import StoredFile
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, ROW
 from pipeline.vocabulary import ADDED_COLUMNS
 
-_JSON_FILE_BYTES = 96 << 20
-_TABLES = ("parquet", "csv")
+# The number of the file that a record is copied from.
+FILE = "@file"
+# The number of a record's set of folder fields.
+FOLDER = "@folder"
 
 
-def placing_columns(records: pl.DataFrame) -> pl.DataFrame:
-    """What `write_admitted` needs of decided records."""
-    return records.select(
-        name for name in ("source", "row", *ADDED_COLUMNS, OFFSET, LENGTH, REWRITE) if name in records
-    )
+@dataclass(frozen=True)
+class Origin:
+    """Where one input file's records are copied from: the file itself, or a scratch file that the first pass wrote."""
+
+    # JSON Lines, or Parquet if `is_table`. None if nothing will be read from it.
+    path: str | None
+    is_table: bool
+    # Where its records begin, in a scratch table that several input files share.
+    first_row: int = 0
+    # What its path gives to records that lack it.
+    folder_fields: Mapping[str, object] = field(default_factory=dict)
+    # Whether a record may already have a folder field, or one of `ADDED_COLUMNS`.
+    has_added_fields: bool = False
 
 
-def _plan(records: pl.DataFrame, rollouts: JobInput) -> tuple[pl.DataFrame, dict[int, str], set[int]]:
-    """The admitted records in batch order, the blobs that hold them, and which of those are tables."""
-    reports = rollouts.summaries
-    numbers = {blob: number for number, blob in enumerate(dict.fromkeys(report.blob for report in reports))}
-    tables = {numbers[report.blob] for report in reports if report.format in _TABLES}
-    file = pl.col("source").to_physical()
-    places = [pl.lit(pl.Series([numbers[r.blob] for r in reports], dtype=pl.UInt32)).gather(file).alias(BLOB)]
+@dataclass(frozen=True)
+class Plan:
+    """Records to read, in the order in which they are wanted."""
+
+    # FILE, with ROW for a table's record and OFFSET and LENGTH for a JSON one. Where any record needs them, also
+    # FOLDER, REWRITE and `ADDED_COLUMNS`.
+    rows: pl.DataFrame
+    # By FILE.
+    paths: Mapping[int, str]
+    tables: frozenset[int]
+    # By FOLDER.
+    folder_fields: Sequence[Mapping[str, object]]
+    # `input.columns`, which says what a field under another name holds.
+    mapped_columns: Mapping[str, str | bool]
+
+    @property
+    def adds_columns(self) -> bool:
+        """Whether the records gain `ADDED_COLUMNS`, as they do in `admitted/`."""
+        return ADDED_COLUMNS[0] in self.rows
+
+    @property
+    def is_all_tables(self) -> bool:
+        """Whether every one of its files is a table."""
+        return len(self.tables) == len(self.paths)
+
+    def part(self, rows: pl.DataFrame) -> "Plan":
+        """The plan for some of these rows, with only the files that they lie in."""
+        paths = {number: self.paths[number] for number in rows[FILE].unique().sort()}
+        return replace(self, rows=rows, paths=paths, tables=self.tables.intersection(paths))
+
+    def cut(self, sizes: pl.Series, limit: int) -> list["Plan"]:
+        """Consecutive parts, in each of which the records' `sizes` add up to about `limit`."""
+        running_total = sizes.cast(pl.Int64).cum_sum()
+        marks = pl.int_range(limit, running_total[-1], limit, eager=True)
+        edges = [0, *running_total.search_sorted(marks, side="right"), self.rows.height]
+        return [self.part(self.rows[start:end]) for start, end in pairwise(edges) if end > start]
+
+    def stored_at(self, path: str) -> StoredFile:
+        """The manifest's entry for the file in `admitted/` to which this plan's records were written."""
+        return StoredFile(
+            name=basename(path),
+            records=self.rows.height,
+            bytes=storage.stat(path).size,
+            first_batch=self.rows["batch_id"][0],
+            last_batch=self.rows["batch_id"][-1],
+        )
+
+
+class OutputFile(NamedTuple):
+    """A file of `admitted/` for one task to write."""
+
+    plan: Plan
+    path: str
+
+
+def _by_source(values: Sequence[int | None], dtype: type[pl.DataType] = pl.UInt32) -> pl.Expr:
+    return pl.lit(pl.Series(values, dtype=dtype)).gather(pl.col("source").to_physical())
+
+
+def make_plan(records: pl.DataFrame, origins: Sequence[Origin], reading: Reading) -> Plan:
+    """The plan for these records, in their order. `source` is an Enum, whose codes are positions in `origins`."""
+    paths = dict(enumerate(dict.fromkeys(origin.path for origin in origins if origin.path)))
+    numbers: dict[str | None, int] = {path: number for number, path in paths.items()}
+    tables = frozenset(numbers[origin.path] for origin in origins if origin.path and origin.is_table)
+    columns = {FILE: _by_source([numbers.get(origin.path) for origin in origins])}
     if tables:
-        first_rows = pl.Series([report.first_row for report in reports], dtype=pl.UInt32)
-        places.append((pl.lit(first_rows).gather(file) + pl.col("row") - 1).alias(ROW))
-    order = (
-        records.select(pl.col("group_index").cast(pl.UInt32)).with_row_index().drop_nulls()
-        .sort("group_index", maintain_order=True)["index"]
-    )  # fmt: skip
-    plan = records[order].with_columns(*places, pl.col("group_index", "batch_id").cast(pl.Int64)).drop("source", "row")
-    used = set(plan[BLOB].unique())
-    return plan, {number: str(blob) for blob, number in numbers.items() if number in used}, tables & used
+        columns[ROW] = (_by_source([origin.first_row for origin in origins]) + pl.col("row") - 1).cast(pl.UInt32)
+
+    field_sets = [tuple(origin.folder_fields.items()) for origin in origins]
+    set_numbers = {fields: number for number, fields in enumerate(dict.fromkeys(field_sets))}
+    if any(field_sets):
+        columns[FOLDER] = _by_source([set_numbers[fields] for fields in field_sets])
+    if any(origin.has_added_fields for origin in origins):
+        may_have_them = _by_source([origin.has_added_fields for origin in origins], pl.Boolean)
+        columns[REWRITE] = may_have_them | (pl.col(REWRITE) if REWRITE in records else False)
+    if "batch_id" in records:
+        columns |= {name: pl.col(name).cast(pl.Int64) for name in ("group_index", "batch_id")}
+
+    rows = records.with_columns(**columns).drop("source", "row")
+    return Plan(rows, paths, tables, [dict(fields) for fields in set_numbers], reading.columns)
 
 
-def _shards(plan: pl.DataFrame, blobs: dict[int, str], parts: FileNames, extension: str) -> list[Shard]:
-    return [
-        Shard(shard, {blob: blobs[blob] for blob in shard[BLOB].unique()}, parts.path(number, extension))
-        for number, shard in enumerate(cut_shards(plan, _JSON_FILE_BYTES))
-    ]
+def in_batch_order(decided: pl.DataFrame) -> pl.DataFrame:
+    """The admitted among some decided records, in the order of `admitted/`."""
+    groups = decided.select(pl.col("group_index").cast(pl.UInt32)).with_row_index().drop_nulls()
+    return decided[groups.sort("group_index", maintain_order=True)["index"]]
 
 
-def _json_as_parquet(shards: list[Shard], engine: Engine) -> tuple[int, Iterator[list[StoredFile]], list[str]]:
-    from pipeline.runs.payload.json_to_parquet import survey, write_parquet
-
-    shapes, *others = engine.map(survey, shards, in_python=True)
-    for other in others:
-        shapes.widen(other.fields)
-    results = engine.map(write_parquet, [(shard, shapes) for shard in shards], in_python=True)
-    return len(shards), results, shapes.json_text_fields
-
-
-def write_admitted(
-    records: pl.DataFrame, rollouts: JobInput, parts: FileNames, format: str
-) -> tuple[list[StoredFile], Payload]:
-    """Returns the files, and the manifest's description of the payload."""
-    engine = rollouts.engine
-    plan, blobs, tables = _plan(records, rollouts)
-    if format == "auto":
-        format = "parquet" if all(r.format in _TABLES for r in rollouts.summaries if r.records) else "jsonl"
-    # The writers for tables bring in PyArrow, which a JSON job does without.
-    if format == "parquet" and tables == blobs.keys():
-        from pipeline.runs.payload.tables import write_tables
-
-        total, results, json_text = write_tables(plan, blobs, parts, engine, rollouts.scratch)
-    else:
-        if tables:
-            from pipeline.runs.payload.tables_to_json import respool
-
-            plan = respool(plan, blobs, {blob: blobs[blob] for blob in sorted(tables)}, engine, rollouts.scratch)
-        shards = _shards(plan, blobs, parts, format)
-        if format == "parquet":
-            total, results, json_text = _json_as_parquet(shards, engine)
-        else:
-            total, results, json_text = len(shards), engine.map(write_json_lines, shards), []
-    files = [file for files in reported(results, total, rollouts.progress, "Writing batches") for file in files]
-    return files, Payload(format="parquet" if format == "parquet" else "jsonl", json_text_fields=tuple(json_text))
+def columns_to_plan(decided: pl.DataFrame) -> pl.DataFrame:
+    """What `make_plan` needs of a job's decided records."""
+    return decided.select(name for name in ("source", "row", *ADDED_COLUMNS, OFFSET, LENGTH) if name in decided)

@@ -1,75 +1,148 @@
-"""The row groups of Parquet inputs, and reading admitted rows out of them a little at a time."""
+"""The row groups of Parquet files, and reading wanted rows out of them a little at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from pipeline import storage
+from pipeline.engines.local import Engine
+from pipeline.runs.payload.plan import FILE, Plan
 from pipeline.sources import parquet
 from pipeline.sources.tasks import ROW
 
-# A row's place in the output.
+# A row's place in its plan.
 POSITION = "@position"
-HELD = 48 << 20
+# The number of the row group that holds a row, among those of all the plan's files.
+ROW_GROUP = "@row_group"
+# About how much of a table is held in memory at a time.
+CHUNK_BYTES = 48 << 20
+_ROWS_READ_TOGETHER = 1024
 
 
 class RowGroup(NamedTuple):
-    blob: int
+    """One row group of one of a plan's files."""
+
+    file: int
     path: str
+    # Its place in its file.
     number: int
     first_row: int
     rows: int
     # In memory, roughly.
     size: int
-    # What zstd made of it, as a share of its size before; 0 for any other codec.
-    zstd_ratio: float
+    # On disk, of its columns that zstd compressed.
+    zstd_size: int
 
 
-def describe(blob: tuple[int, str]) -> tuple[pl.Schema, list[RowGroup]]:
-    number, path = blob
+class Footer(NamedTuple):
+    """What a Parquet file says of itself."""
+
+    schema: pl.Schema
+    row_groups: list[RowGroup]
+
+
+class WantedRows(NamedTuple):
+    """A few row groups of one file, and the rows that are wanted from them."""
+
+    row_groups: list[RowGroup]
+    # ROW and POSITION, sorted by ROW.
+    rows: pl.DataFrame
+
+
+def _size_in_memory(column: pq.ColumnChunkMetaData) -> int:
+    """Dictionaries and run lengths make a column far smaller on disk than decoded."""
+    bytes_a_value = 16 if column.physical_type == "BYTE_ARRAY" else 4
+    return int(max(column.total_uncompressed_size, column.num_values * bytes_a_value))
+
+
+def _read_footer(numbered_path: tuple[int, str]) -> Footer:
+    file_number, path = numbered_path
     with parquet.reading(path), storage.open_raw(path) as file:
-        footer, schema = pq.read_metadata(file), parquet.scan(path).collect_schema()
-    groups, first_row = [], 0
-    for index in range(footer.num_row_groups):
-        group = footer.row_group(index)
+        metadata = pq.read_metadata(file)
+        schema = parquet.scan(path).collect_schema()
+    row_groups = []
+    first_row = 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
         columns = [group.column(column) for column in range(group.num_columns)]
-        # Dictionaries and run lengths make a column far smaller on disk than decoded.
-        size = sum(
-            max(c.total_uncompressed_size, c.num_values * (16 if c.physical_type == "BYTE_ARRAY" else 4))
-            for c in columns
-        )
-        packed = sum(column.total_compressed_size for column in columns if column.compression == "ZSTD")
+        size = sum(map(_size_in_memory, columns))
+        zstd_size = sum(column.total_compressed_size for column in columns if column.compression == "ZSTD")
         if group.num_rows:
-            groups.append(RowGroup(number, path, index, first_row, group.num_rows, size, packed / max(size, 1)))
+            row_groups.append(RowGroup(file_number, path, number, first_row, group.num_rows, size, zstd_size))
         first_row += group.num_rows
-    return schema, groups
+    return Footer(schema, row_groups)
 
 
-def load(group: RowGroup) -> pl.DataFrame:
-    with parquet.reading(group.path):
-        return parquet.scan(group.path).slice(group.first_row, group.rows).collect()
+def read_footers(plan: Plan, engine: Engine) -> dict[str, Footer]:
+    """The footers of a plan's tables by path, in the order of their numbers."""
+    paths = {number: plan.paths[number] for number in sorted(plan.tables)}
+    return dict(zip(paths.values(), engine.map(_read_footer, list(paths.items())), strict=True))
+
+
+def with_row_groups(rows: pl.DataFrame, row_groups: list[RowGroup]) -> pl.DataFrame:
+    """Rows of a plan, each with its ROW_GROUP."""
+    starts = pl.Series([group.file * 2**32 + group.first_row for group in row_groups], dtype=pl.Int64)
+    place = pl.col(FILE).cast(pl.Int64) * 2**32 + pl.col(ROW)
+    return rows.with_columns((pl.lit(starts).search_sorted(place, side="right") - 1).alias(ROW_GROUP))
+
+
+def in_file_order(rows: pl.DataFrame, row_groups: list[RowGroup]) -> list[WantedRows]:
+    """Rows that have a ROW_GROUP, sorted by where they lie and cut into shares for one task each."""
+    wanted = rows.select(ROW_GROUP, ROW).with_row_index(POSITION).sort(ROW_GROUP, ROW)
+    shares: list[list[RowGroup]] = []
+    first_numbers = []
+    size = 0
+    for number in wanted[ROW_GROUP].unique(maintain_order=True):
+        group = row_groups[number]
+        size += group.size
+        if not shares or size > 8 * CHUNK_BYTES or group.file != shares[-1][0].file:
+            shares.append([])
+            first_numbers.append(number)
+            size = group.size
+        shares[-1].append(group)
+    starts = wanted[ROW_GROUP].search_sorted(pl.Series(first_numbers, dtype=pl.UInt32))
+    edges = pairwise([*starts, wanted.height])
+    return [WantedRows(share, wanted[start:end]) for share, (start, end) in zip(shares, edges, strict=True)]
+
+
+def read_rows(path: str, first_row: int, count: int) -> pl.DataFrame:
+    """Consecutive rows of a Parquet file."""
+    with parquet.reading(path):
+        return parquet.scan(path).slice(first_row, count).collect()
+
+
+def read_few(path: str, rows: Sequence[int]) -> pl.DataFrame:
+    """A few rows of a Parquet file, given in ascending order. Only what lies around them is decoded."""
+    neighbours = [list(near) for _, near in groupby(rows, key=lambda row: row // _ROWS_READ_TOGETHER)]
+    with parquet.reading(path):
+        table = parquet.scan(path)
+        slices = pl.collect_all(table.slice(near[0], near[-1] - near[0] + 1) for near in neighbours)
+    return pl.concat(part[[row - near[0] for row in near]] for part, near in zip(slices, neighbours, strict=True))
 
 
 def _pieces(group: RowGroup) -> Iterator[pl.DataFrame]:
-    if group.size <= 2 * HELD:
-        yield load(group)
+    if group.size <= 2 * CHUNK_BYTES:
+        yield read_rows(group.path, group.first_row, group.rows)
         return
     # Polars would hold the whole row group; PyArrow can stream one.
+    rows_a_piece = max(group.rows * CHUNK_BYTES // group.size, 1)
     with parquet.reading(group.path), storage.open_raw(group.path) as file:
         reader = pq.ParquetFile(file, buffer_size=storage.BUFFER, pre_buffer=False)
-        for batch in reader.iter_batches(max(group.rows * HELD // group.size, 1), [group.number], use_threads=False):
+        for batch in reader.iter_batches(rows_a_piece, [group.number], use_threads=False):
             yield pl.DataFrame(batch)
 
 
-def admitted_rows(groups: list[RowGroup], wanted: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Rows of one blob in file order, each piece with its slice of `wanted`, which is sorted by ROW."""
-    for group in groups:
+def read_wanted(wanted: WantedRows) -> Iterator[tuple[pl.DataFrame, pl.Series]]:
+    """The wanted rows in file order, a piece at a time, each piece with its rows' POSITION."""
+    for group in wanted.row_groups:
         first_row = group.first_row
         for piece in _pieces(group):
-            start, end = wanted[ROW].search_sorted(pl.Series([first_row, first_row + piece.height], dtype=pl.UInt32))
+            edges = pl.Series([first_row, first_row + piece.height], dtype=pl.UInt32)
+            start, end = wanted.rows[ROW].search_sorted(edges)
             if end > start:
-                here = wanted.slice(start, end - start)
-                yield piece[here[ROW] - first_row], here
+                here = wanted.rows[start:end]
+                yield piece[here[ROW] - first_row], here[POSITION]
             first_row += piece.height

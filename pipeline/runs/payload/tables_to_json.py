@@ -1,18 +1,29 @@
-"""Admitted table rows as spooled JSON lines, which are then copied like any others."""
+"""Converting a plan's table rows to JSON lines in scratch files, from which they are read like any others."""
 
+from dataclasses import replace
 from io import BytesIO
 from itertools import accumulate
+from typing import NamedTuple
 
 import polars as pl
 
 from pipeline import storage
 from pipeline.engines.local import Engine
-from pipeline.runs.payload.row_groups import POSITION, RowGroup, admitted_rows
-from pipeline.runs.payload.shards import BLOB
-from pipeline.runs.payload.tables import by_input, locate
+from pipeline.runs.payload import row_groups
+from pipeline.runs.payload.plan import FILE, Plan
+from pipeline.runs.payload.row_groups import POSITION, WantedRows
 from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.values import as_json
 from pipeline.vocabulary import make_room
+
+
+class _Conversion(NamedTuple):
+    wanted: WantedRows
+    # Whether columns with the names of added ones are renamed.
+    makes_room: bool
+    # The scratch file's number and path.
+    file: int
+    path: str
 
 
 def _is_plain(column: pl.Series) -> bool:
@@ -36,30 +47,36 @@ def _json_lines(table: pl.DataFrame) -> BytesIO:
     return lines
 
 
-def _spool(task: tuple[list[RowGroup], pl.DataFrame, int, str]) -> pl.DataFrame:
-    groups, wanted, blob, path = task
+def _convert(task: _Conversion) -> pl.DataFrame:
+    """Returns where each row now lies, with its POSITION."""
     lengths: list[int] = []
-    with storage.open_write(path) as spool:
-        for rows, _ in admitted_rows(groups, wanted):
-            lines = _json_lines(rows.rename(dict(zip(rows.columns, make_room(rows.columns), strict=True))))
+    with storage.open_write(task.path) as file:
+        for table, _ in row_groups.read_wanted(task.wanted):
+            if task.makes_room:
+                table.columns = make_room(table.columns)
+            lines = _json_lines(table)
             lengths += map(len, lines)
-            spool.write(lines.getbuffer())
+            file.write(lines.getbuffer())
     offsets = pl.Series(OFFSET, accumulate(lengths[:-1], initial=0), pl.Int64)
-    to_brace = pl.Series(LENGTH, lengths, pl.UInt32) - len("}\n")
-    return wanted.select(POSITION, pl.lit(blob, pl.UInt32).alias(BLOB), offsets, to_brace)
+    up_to_brace = pl.Series(LENGTH, lengths, pl.UInt32) - len("}\n")
+    return task.wanted.rows.select(POSITION, pl.lit(task.file, pl.UInt32).alias(FILE), offsets, up_to_brace)
 
 
-def respool(
-    plan: pl.DataFrame, blobs: dict[int, str], tables: dict[int, str], engine: Engine, scratch: str
-) -> pl.DataFrame:
-    """The plan, with rows of `tables` pointing at new spools. Adds those to `blobs`."""
-    positions = plan[BLOB].is_in(list(tables)).arg_true()
-    located, groups, _ = locate(plan[positions], tables, engine)
-    shares = enumerate(by_input(located, groups), max(blobs) + 1)
-    tasks = [(*share, blob, f"{scratch}/json-{blob}") for blob, share in shares]
-    blobs.update((blob, path) for _, _, blob, path in tasks)
-    moved = pl.concat(engine.map(_spool, tasks)).sort(POSITION).drop(POSITION)
-    unset = {column.name: column.clear(plan.height) for column in moved}
-    return plan.with_columns(
-        plan.get_column(c.name, default=unset[c.name]).clone().scatter(positions, c) for c in moved
-    )
+def with_tables_as_json(plan: Plan, engine: Engine, scratch: str) -> Plan:
+    """A plan for the same records, all of which lie in JSON Lines files."""
+    plan = plan.part(plan.rows)
+    if not plan.tables:
+        return plan
+    groups = [group for footer in row_groups.read_footers(plan, engine).values() for group in footer.row_groups]
+    positions = plan.rows[FILE].is_in(list(plan.tables)).arg_true()
+    shares = row_groups.in_file_order(row_groups.with_row_groups(plan.rows[positions], groups), groups)
+    tasks = [
+        _Conversion(wanted, plan.adds_columns, number, f"{scratch}/json-{number}")
+        for number, wanted in enumerate(shares, max(plan.paths) + 1)
+    ]
+    rows = plan.rows
+    for moved in pl.concat(engine.map(_convert, tasks)).sort(POSITION).drop(POSITION):
+        column = rows.get_column(moved.name, default=moved.clear(rows.height))
+        rows = rows.with_columns(column.clone().scatter(positions, moved))
+    paths = {**plan.paths, **{task.file: task.path for task in tasks}}
+    return replace(plan, paths=paths, tables=frozenset()).part(rows)

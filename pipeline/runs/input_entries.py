@@ -1,0 +1,102 @@
+"""A manifest's entries for its input files: making them, and telling from one whether its file has changed."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from pipeline import storage
+from pipeline.engines.local import Engine
+from pipeline.errors import Refused
+from pipeline.runs.manifest import InputEntry
+from pipeline.sources import scan
+from pipeline.sources.companion_files import hashes_beside
+from pipeline.sources.files import KINDS, InputFile
+from pipeline.sources.spans import fingerprint
+from pipeline.sources.tasks import REWRITE, FileSummary
+
+
+def sources_with_added_fields(prepared: pl.DataFrame) -> set[str]:
+    """The files in which a readable record is empty, or has a field with the name of an added column."""
+    if REWRITE not in prepared:
+        return set()
+    flagged = pl.col("source").filter(pl.col(REWRITE), pl.col("decision").ne_missing("invalid"))
+    return set(prepared.select(flagged.unique()).to_series())
+
+
+def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: bool) -> InputEntry:
+    """The entry of a file that has just been read."""
+    return InputEntry(
+        source=file.source,
+        path=file.path,
+        bytes=file.size,
+        fingerprint=fingerprint(file, summary.block_hashes, summary.companion_hashes),
+        format=summary.format,
+        records=summary.records,
+        companions=tuple(summary.companion_hashes),
+        joined_files=file.companions,
+        stamp=storage.strict_stamp(file.path, file.stamp),
+        in_place=summary.blob == file.path,
+        folder_fields=summary.lacked_fields,
+        has_added_fields=has_added_fields or bool(summary.lacked_fields and summary.has_folder_keys),
+    )
+
+
+def as_input_file(entry: InputEntry, now: storage.Entry) -> InputFile:
+    """An entry's file, to be read again as far as it was read then."""
+    kind = KINDS[entry.format] if entry.is_table else "json"
+    return InputFile(entry.path, entry.source, entry.bytes, now.stamp, kind, named=True, companions=entry.joined_files)
+
+
+def fingerprints_now(files: Sequence[InputFile], companions: Iterable[Sequence[str]], engine: Engine) -> list[str]:
+    """What reading these files would give as their fingerprints, if each looked for the same companions again."""
+    companion_hashes = map(hashes_beside, files, companions)
+    return list(map(fingerprint, files, scan.block_hashes(files, engine), companion_hashes))
+
+
+class InputCheck:
+    """Refuses input that is no longer what a run was decided on. A file is hashed only if its stamp has changed."""
+
+    def __init__(self, run_path: str, engine: Engine) -> None:
+        self._run_path = run_path
+        self._engine = engine
+        # The stamp that each file had when its content was last found to be right.
+        self._checked: dict[str, str] = {}
+
+    def _changed(self, entry: InputEntry, how: str) -> Refused:
+        return Refused(
+            f"The input is not what {self._run_path} was decided on: {entry.source} {how}. "
+            f"Put {entry.path} back as it was, or make a new run."
+        )
+
+    def _stat(self, entry: InputEntry) -> storage.Entry:
+        try:
+            now = storage.stat(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._changed(entry, "is gone") from None
+        if now.size < entry.bytes or (now.size > entry.bytes and not entry.may_grow):
+            raise self._changed(entry, "has changed")
+        return now
+
+    def _is_known(self, entry: InputEntry, now: storage.Entry, stamp: str) -> bool:
+        if entry.source not in self._checked:
+            return stamp == entry.stamp and not entry.companions
+        # A file that is being appended to has a new stamp all the time, so it is hashed just once.
+        return stamp == self._checked[entry.source] or now.size > entry.bytes
+
+    def check(self, entries: Iterable[InputEntry]) -> list[InputFile]:
+        """These entries' files, once each is known to have the content that the run read."""
+        files = []
+        doubtful: list[tuple[InputEntry, InputFile, str]] = []
+        for entry in entries:
+            now = self._stat(entry)
+            stamp = storage.strict_stamp(now.path, now.stamp)
+            files.append(as_input_file(entry, now))
+            if not self._is_known(entry, now, stamp):
+                doubtful.append((entry, files[-1], stamp))
+        companions = (entry.companions for entry, _, _ in doubtful)
+        found = fingerprints_now([file for _, file, _ in doubtful], companions, self._engine)
+        for (entry, _, stamp), its_fingerprint in zip(doubtful, found, strict=True):
+            if its_fingerprint != entry.fingerprint:
+                raise self._changed(entry, "has changed")
+            self._checked[entry.source] = stamp
+        return files
