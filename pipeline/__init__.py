@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pipeline import forks  # noqa: F401  It must be watching before any fork.
-from pipeline.errors import AdmitError, FailureLimitExceeded, Refused
+from pipeline.errors import AdmitError, FailureLimitExceeded, Refused, Starved
 
 if TYPE_CHECKING:
     from pipeline.config.policy import Policy
@@ -24,6 +24,7 @@ __all__ = [
     "Recorder",
     "Refused",
     "Run",
+    "Starved",
     "admit",
     "open_run",
 ]

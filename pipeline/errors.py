@@ -22,6 +22,12 @@ class FailureLimitExceeded(AdmitError):
     exit_code = 3
 
 
+class Starved(AdmitError):
+    """A gate has rejected so many groups in a row that its trainer is getting nothing. It can go on."""
+
+    exit_code = 4
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing if none is near."""
     nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
