@@ -59,10 +59,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork_in_child)
 
 
-def refuse_forked_child() -> None:
-    """Raise `Refused` if Polars would hang in this process. Call it before any query, and before taking a lock."""
-    if _threads_are_lost:
+def refuse_forked_child(*, started_in: int | None = None) -> None:
+    """Raise `Refused` if Polars would hang in this process. Call it before any query, and before taking a lock.
+
+    `started_in` is the id of the process that began some reading, whose open files no other process may move on.
+    """
+    if _threads_are_lost or (started_in is not None and started_in != os.getpid()):
         raise Refused(
-            "This process was forked after its parent had used Polars, which would hang here. Start workers with "
-            'spawn: multiprocessing.get_context("spawn"), or DataLoader(..., multiprocessing_context="spawn").'
+            "This process was forked after its parent had begun to use Admit or Polars, whose threads don't survive a "
+            'fork. Start workers with spawn: multiprocessing.get_context("spawn"), or '
+            'DataLoader(..., multiprocessing_context="spawn").'
         )

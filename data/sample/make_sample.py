@@ -11,6 +11,7 @@ SYSTEM = {
     "support": "You are an airline support agent. Follow the refund policy, and hand billing questions to billing.",
     "math": "Solve the problem. You may use the calculator. End with the answer alone.",
 }
+TOOLS = {"bash": "Run a shell command.", "get_booking": "Look up a booking.", "calculator": "Work out a sum."}
 BUGS = ["parse_date", "merge_ranges", "slugify", "retry_delay", "split_csv", "round_price", "dedupe", "paginate"]
 UNFINISHED = {
     "coding": ["TRUNCATION", "TRUNCATION", "MAX_STEPS", "MISSING_SUBMIT", "TIMEOUT", "TIMEOUT", "SANDBOX_CRASH",
@@ -49,7 +50,32 @@ def script(environment, number, passed):
             str(crates * each - sold if passed else crates * each + sold))  # fmt: skip
 
 
+def definition(tool, arguments):
+    """The tool as the model was offered it."""
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in arguments}}
+    return {"type": "function", "function": {"name": tool, "description": TOOLS[tool], "parameters": schema}}
+
+
+def token_lists(rng, messages):
+    """One made-up token a word: enough to try the loader, at a fraction of real lengths."""
+    words = [(word, message["role"] == "assistant") for message in messages for word in message["content"].split()]
+    return {
+        "token_ids": [sum(word.encode()) * 31 % VOCABULARY for word, _ in words],
+        "loss_mask": [int(is_reply) for _, is_reply in words],
+        "logprobs": [round(-rng.expovariate(2), 2) if is_reply else 0.0 for _, is_reply in words],
+    }
+
+
+def compacted(tokens, messages):
+    """The tokens as two sequences, as if the first exchange had been dropped from the context of the last reply."""
+    first_exchange = sum(len(message["content"].split()) for message in messages[:2])
+    before = {name: values[:first_exchange] for name, values in tokens.items()}
+    after = {name: values[first_exchange:] for name, values in tokens.items()}
+    return {"sequences": [before, after]}
+
+
 def rollout(rng, environment, number, step, attempt):
+    """One record."""
     skill = [0.0, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 1.0][number]
     passed = rng.random() < skill + (0.05 * (step - 3) if 0 < skill < 1 else 0)
     finished = rng.random() > 0.22
@@ -66,9 +92,7 @@ def rollout(rng, environment, number, step, attempt):
         {"role": "tool", "tool_call_id": "call_1", "content": result},
         {"role": "assistant", "content": reply if finished else reply[: len(reply) // 2]},
     ]
-    # One made-up token a word: enough to try the loader, at a fraction of real lengths.
-    words = [(word, message["role"] == "assistant") for message in messages[1:] for word in message["content"].split()]
-    return {
+    record = {
         "trajectory_id": f"{environment}-{number}-s{step}-{attempt}",
         "synthetic": True,
         "run_id": "sample",
@@ -86,13 +110,15 @@ def rollout(rng, environment, number, step, attempt):
         "input_tokens": rng.randint(300, 900),
         "output_tokens": BUDGET if reason == "TRUNCATION" else min(int(rng.lognormvariate(6.3, 0.6)), BUDGET - 1),
         "messages": messages,
-        "token_ids": [sum(word.encode()) * 31 % VOCABULARY for word, _ in words],
-        "loss_mask": [int(own) for _, own in words],
-        "logprobs": [round(-rng.expovariate(2), 2) if own else 0.0 for _, own in words],
+        "tools": [definition(tool, arguments)],
     }
+    tokens = token_lists(rng, messages[1:])
+    is_compacted = environment == "coding" and attempt == 7
+    return record | (compacted(tokens, messages[1:]) if is_compacted else tokens)
 
 
 def main():
+    """Write six steps of rollouts, shuffled within each step."""
     rng = random.Random(7)
     records = []
     for step in range(3, 9):

@@ -1,82 +1,158 @@
-"""Reading a run's `admitted/` files back, a batch at a time."""
+"""Reading a run's admitted records a batch at a time: from `admitted/`, or from the input if the run has no copy."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import chain, groupby
+from typing import NamedTuple
 
 import polars as pl
 
 from pipeline import storage
 from pipeline.errors import FailureLimitExceeded, Refused
-from pipeline.runs.manifest import RunFolder, damage_in
+from pipeline.forks import refuse_forked_child
+from pipeline.runs.decisions import scan_decisions
+from pipeline.runs.folder import RunFolder, damage_in
+from pipeline.runs.records import LOCATION_COLUMNS, RecordReader
 from pipeline.sources import parquet
-from pipeline.sources.json.text import parse
-from pipeline.sources.shapes import Shapes
-from pipeline.trainers.json_frames import json_frame
-from pipeline.wording import describe_outcome
+from pipeline.sources.field_types import FieldTypes
+from pipeline.trainers.records import BatchRecords
+from pipeline.trainers.records.json_lines import JsonRecords, survey
+from pipeline.trainers.records.tables import TableRecords
+from pipeline.vocabulary import ADDED_COLUMNS
+
+_JSON_CHUNK_BYTES = 4 << 20
 
 
-def require_payload(run: RunFolder) -> None:
-    if run.manifest["status"] == "failure_limit_exceeded":
-        raise FailureLimitExceeded(f"{run.path}: {describe_outcome(run.manifest)}")
-    if run.manifest["status"] == "ready" and not run.manifest["payload"]:
-        remedy = (
-            f"Write it with: admit export {run.path} --to batches" if run.manifest["inputs"] else "A Gate keeps none."
-        )
-        raise Refused(f"{run.path} has decisions but no payload. {remedy}")
+class LoadedBatch(NamedTuple):
+    """A whole batch as it was read."""
+
+    batch_id: int
+    records: BatchRecords
 
 
-def _paths(run: RunFolder, start: int) -> list[str]:
-    files = zip(run.files("admitted"), run.manifest["files"]["admitted"], strict=True)
-    return [path for path, file in files if file["last_batch"] >= start]
+class _Table(NamedTuple):
+    rows: pl.DataFrame
+    json_text_fields: tuple[str, ...]
 
 
-def _json_batches(paths: list[str], start: int) -> Iterator[list[bytes]]:
-    def lines() -> Iterator[bytes]:
-        for path in paths:
-            with storage.open_read(path) as file:
-                yield from file
-
-    # `batch_id` ends each line, so earlier batches are skipped unparsed.
-    for batch_id, batch in groupby(lines(), key=lambda line: int(line[line.rindex(b":") + 1 : -2])):
-        if batch_id >= start:
-            yield list(batch)
+# Some admitted records in batch order. A batch may span several chunks.
+_Chunk = list[bytes] | _Table
 
 
-def _parquet_batches(paths: list[str], start: int) -> Iterator[pl.DataFrame]:
-    def pieces() -> Iterator[pl.DataFrame]:
-        # The next file is decoded while this one's batches are in use.
-        with ThreadPoolExecutor(1) as reader:
-            reads = (reader.submit(parquet.scan(path).collect) for path in paths)
-            upcoming = next(reads, None)
-            while upcoming is not None:
-                table, upcoming, offset = upcoming.result(), next(reads, None), 0
-                for length in table["batch_id"].rle().struct.field("len"):
-                    yield table.slice(offset, length)
-                    offset += length
+@dataclass(frozen=True)
+class _Parts:
+    """The run folders that are being read: one, or several of a series. `identity` tells them from all others."""
 
-    for batch_id, batch in groupby(pieces(), key=lambda piece: piece["batch_id"][0]):
-        if batch_id >= start:
-            yield pl.concat(batch)
+    folders: tuple[RunFolder, ...] = field(compare=False)
+    identity: tuple[str, ...]
 
 
-def frames(run: RunFolder, start: int) -> Iterator[pl.DataFrame]:
-    with damage_in([run], ValueError, pl.exceptions.PolarsError):
-        if (paths := _paths(run, start)) and paths[0].endswith(".parquet"):
-            yield from _parquet_batches(paths, start)
-            return
-        # A field's type can only widen from one batch to the next.
-        shapes = Shapes(exact=False)
-        yield from (json_frame(lines, shapes) for lines in _json_batches(paths, start))
+def load_batches(run: RunFolder, start: int = 0) -> Iterator[LoadedBatch]:
+    """Each batch from `start` on. A run that tripped, or that has no records to give, is refused at once."""
+    manifest = run.manifest
+    if manifest.status == "failure_limit_exceeded":
+        raise FailureLimitExceeded(f"{run.path}: {manifest.describe()}")
+    if manifest.status == "ready" and not manifest.payload and not manifest.inputs:
+        raise Refused(f"{run.path} was written by a Gate, whose records went straight to the trainer. It keeps none.")
+    folders = []
+    batches_so_far = 0
+    for part in run.parts:
+        if part.manifest.status == "ready":
+            batches_so_far += part.manifest.batches
+            if batches_so_far > start:
+                folders.append(part)
+    identity = tuple(f"{part.path} {part.manifest.key} {part.manifest.payload}" for part in folders)
+    return _batches(_Parts(tuple(folders), identity), start)
 
 
-def records(run: RunFolder) -> Iterator[dict[str, Any]]:
-    """Every admitted record as a dict, in batch order."""
-    with damage_in([run], ValueError, pl.exceptions.PolarsError):
-        if (paths := _paths(run, 0)) and paths[0].endswith(".parquet"):
-            for frame in _parquet_batches(paths, 0):
-                yield from frame.iter_rows(named=True)
-        else:
-            for batch in _json_batches(paths, 0):
-                yield from map(parse, batch)
+def _batches(parts: _Parts, start: int) -> Iterator[LoadedBatch]:
+    reading_process = os.getpid()
+    for part in parts.folders:
+        with damage_in([part], ValueError, pl.exceptions.PolarsError), closing(_chunks(part, start)) as chunks:
+            pieces = (piece for chunk in chunks for piece in _by_batch(chunk) if piece.batch_id >= start)
+            for batch_id, its_pieces in groupby(pieces, key=lambda piece: piece.batch_id):
+                yield LoadedBatch(batch_id, _joined([piece.chunk for piece in its_pieces], parts))
+                refuse_forked_child(started_in=reading_process)
+
+
+class _Piece(NamedTuple):
+    batch_id: int
+    chunk: _Chunk
+
+
+def _batch_id_of(line: bytes) -> int:
+    # `batch_id` ends each line, so it is found without parsing.
+    return int(line[line.rindex(b":") + 1 : line.rindex(b"}")])
+
+
+def _by_batch(chunk: _Chunk) -> Iterator[_Piece]:
+    if isinstance(chunk, list):
+        for batch_id, lines in groupby(chunk, key=_batch_id_of):
+            yield _Piece(batch_id, list(lines))
+        return
+    offset = 0
+    for length, batch_id in chunk.rows["batch_id"].rle().struct.unnest().iter_rows():
+        yield _Piece(batch_id, chunk._replace(rows=chunk.rows.slice(offset, length)))
+        offset += length
+
+
+def _joined(chunks: list[_Chunk], parts: _Parts) -> BatchRecords:
+    tables = [chunk for chunk in chunks if isinstance(chunk, _Table)]
+    if tables:
+        return TableRecords(pl.concat(table.rows for table in tables), tables[0].json_text_fields)
+    lines = list(chain.from_iterable(chunk for chunk in chunks if isinstance(chunk, list)))
+    return JsonRecords(lines, partial(_field_types, parts))
+
+
+@lru_cache(maxsize=8)
+def _field_types(parts: _Parts) -> FieldTypes:
+    """The types that hold for every batch. Finding them takes a pass over the run, so it waits until one is needed."""
+    chunks = chain.from_iterable(_chunks(part, start=0) for part in parts.folders)
+    with damage_in(parts.folders, ValueError):
+        return survey(chunk for chunk in chunks if isinstance(chunk, list))
+
+
+def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
+    """The part's admitted records from batch `start` on, and perhaps some before it."""
+    payload = part.manifest.payload
+    if payload is None:
+        refuse_forked_child()
+        yield from _read_ahead(_from_input(part, start))
+        return
+    files = [file for file in part.manifest.files.admitted if file.last_batch is None or file.last_batch >= start]
+    paths = [part.checked_path("admitted", file) for file in files]
+    if payload.format == "parquet":
+        refuse_forked_child()
+        json_text_fields = tuple(payload.json_text_fields)
+        yield from _read_ahead(_Table(parquet.scan(path).collect(), json_text_fields) for path in paths)
+        return
+    for path in paths:
+        with storage.open_read(path) as file:
+            while lines := file.readlines(_JSON_CHUNK_BYTES):
+                yield lines
+
+
+def _from_input(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
+    rows = (
+        scan_decisions(part)
+        .filter(pl.col("batch_id") >= start)
+        .select(*LOCATION_COLUMNS, *ADDED_COLUMNS)
+        .sort("group_index", maintain_order=True)
+        .collect()
+    )
+    with RecordReader(part) as reader:
+        for chunk in reader.stream(rows, added=True):
+            yield chunk if isinstance(chunk, list) else _Table(chunk, tuple(reader.json_text_fields()))
+
+
+def _read_ahead(chunks: Generator[_Chunk, None, None]) -> Iterator[_Chunk]:
+    """The same chunks, with the next one read by another thread while this one is in use."""
+    with closing(chunks), ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(next, chunks, None)
+        while (chunk := upcoming.result()) is not None:
+            upcoming = reader.submit(next, chunks, None)
+            yield chunk

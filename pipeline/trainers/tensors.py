@@ -1,14 +1,15 @@
-"""Tokens in the forms that Torch, verl and tinker take. Each library is imported only when it is asked for."""
+"""A share's rows in the forms that Torch, verl and tinker take. Each library is imported only when it is asked for."""
 
-from collections.abc import Sequence
+import math
 from importlib import import_module
-from itertools import accumulate, pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from pipeline.errors import Refused
-from pipeline.trainers.tokens import Tokens
+from pipeline.trainers.arrays import Arrays, ShareRows, padded, padded_on_the_right
+from pipeline.trainers.rows import Row
 
 
 def _library(name: str) -> Any:
@@ -18,76 +19,72 @@ def _library(name: str) -> Any:
         raise Refused(f"This needs {error.name}, which Admit leaves optional. Run: pip install {error.name}") from error
 
 
-def _rows(flat: Any, tokens: Tokens) -> list[Any]:
-    return [flat[start:end] for start, end in pairwise(accumulate(tokens.lengths, initial=0))]
-
-
-def _padded(rows: Sequence[Any], dtype: Any, starts: Sequence[int], width: int, fill: int = 0) -> Any:
-    """A tensor with each row at its start. With no rows, one of padding, so that a rank can still take its step."""
-    shape = (max(len(rows), 1), width)
-    table = np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
-    for target, row, start in zip(table, rows, starts, strict=False):
-        target[start : start + len(row)] = row
-    return _library("torch").from_numpy(table)
-
-
-def _tensors(tokens: Tokens, pad_token_id: int, starts: Sequence[int], width: int) -> dict[str, Any]:
-    present = np.ones(width, np.int64)
-    tensors = {
-        "input_ids": _padded(_rows(tokens.token_ids, tokens), np.int64, starts, width, pad_token_id),
-        "attention_mask": _padded([present[:length] for length in tokens.lengths], np.int64, starts, width),
-        "loss_mask": _padded(_rows(tokens.loss_mask, tokens), np.float32, starts, width),
-    }
-    if tokens.logprobs is not None:
-        tensors["logprobs"] = _padded(_rows(tokens.logprobs, tokens), np.float32, starts, width)
-    for name, values in (("advantages", tokens.advantages), ("rewards", tokens.rewards)):
-        tensors[name] = _padded([values], np.float32, [0], max(len(values), 1))[0]
-    return tensors
-
-
-def to_torch(tokens: Tokens, pad_token_id: int) -> dict[str, Any]:
-    # Two tokens are the fewest that leave one after the shift by one.
-    return _tensors(tokens, pad_token_id, [0] * len(tokens.lengths), max([2, *tokens.lengths]))
-
-
-def to_verl(tokens: Tokens, pad_token_id: int) -> Any:
-    """Prompts are padded on the left and responses on the right. A response begins at the first token that trains."""
+def as_tensors(arrays: Arrays) -> dict[str, Any]:
+    """Torch tensors that share the arrays' memory."""
     torch = _library("torch")
-    prompts = [int(mask.nonzero()[0][0]) if mask.any() else len(mask) for mask in _rows(tokens.loss_mask, tokens)]
-    split = max([1, *prompts])
-    width = split + max([1, *(length - prompt for length, prompt in zip(tokens.lengths, prompts, strict=True))])
-    whole = _tensors(tokens, pad_token_id, [split - prompt for prompt in prompts], width)
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _prompt_length(row: Row) -> int:
+    """The number of tokens before the first that trains."""
+    if row.loss_mask is None or not row.loss_mask.any():
+        return row.length
+    return row.length - len(row.loss_mask) + int(row.loss_mask.nonzero()[0][0])
+
+
+def to_verl(share: ShareRows, pad_token_id: int, multiple_of: int) -> Any:
+    """A `DataProto`. Prompts are padded on the left, and responses on the right."""
+    if not (isinstance(multiple_of, Integral) and multiple_of >= 1):
+        raise Refused(f"multiple_of={multiple_of!r} must be a whole number, 1 or more.")
+    prompt_lengths = [_prompt_length(row) for row in share.rows]
+    response_lengths = [row.length - prompt for row, prompt in zip(share.rows, prompt_lengths, strict=True)]
+    split = max([1, *prompt_lengths])
+    width = split + max([1, *response_lengths])
+    height = math.ceil(max(len(share.rows), 1) / multiple_of) * multiple_of
+    arrays = padded(share, pad_token_id, [split - prompt for prompt in prompt_lengths], height, width)
+
+    whole = as_tensors(arrays)
     mask = whole["loss_mask"][:, split:]
-    is_last = (mask != 0) & ((mask != 0).flip(1).cumsum(1).flip(1) == 1)
+    trains = mask != 0
+    trained_from_here_on = trains.flip(1).cumsum(1).flip(1)
+    rewards = (trains & (trained_from_here_on == 1)) * whole["rewards"][:, None]
     tensors = {
         "input_ids": whole["input_ids"],
         "attention_mask": whole["attention_mask"],
         "position_ids": (whole["attention_mask"].cumsum(1) - 1).clamp(min=0),
         "prompts": whole["input_ids"][:, :split],
         "responses": whole["input_ids"][:, split:],
-        "response_mask": (mask != 0).to(torch.int64),
-        "token_level_rewards": is_last * whole["rewards"][:, None],
+        "response_mask": trains.long(),
+        "token_level_scores": rewards.clone(),
+        "token_level_rewards": rewards,
         "advantages": mask * whole["advantages"][:, None],
     }
-    if "logprobs" in whole:
+    if share.has_logprobs:
         tensors["rollout_log_probs"] = whole["logprobs"][:, split:]
-    uids = np.array([str(group) for group in tokens.groups] or ["empty"], dtype=object)
-    return _library("verl").DataProto.from_dict(tensors, {"uid": uids})
+    # Padding rows are a group of their own, so that they move no baseline.
+    uids = [str(group) for group in share.groups] + ["empty"] * (height - len(share.rows))
+    others = {"uid": np.array(uids, dtype=object), "record_index": arrays["record_index"]}
+    return _library("verl").DataProto.from_dict(tensors, others)
 
 
-def to_tinker(tokens: Tokens) -> list[Any]:
-    """Targets, log-probabilities and advantages line up with every token but the first."""
+def to_tinker(share: ShareRows) -> list[Any]:
+    """One `Datum` a row. Targets, log-probabilities and advantages line up with every token but the first."""
     tinker = _library("tinker")
-    if tokens.logprobs is None:
+    if not share.has_logprobs:
         raise Refused("tinker's losses need logprobs, and these records have none. Record them with the token_ids.")
-    rows = (_rows(flat, tokens) for flat in (tokens.token_ids, tokens.loss_mask, tokens.logprobs))
-    return [
-        tinker.Datum(
-            model_input=tinker.ModelInput.from_ints(ids[:-1].tolist()),
-            loss_fn_inputs={
-                name: tinker.TensorData.from_numpy(values[1:].copy())
-                for name, values in (("target_tokens", ids), ("logprobs", logprobs), ("advantages", mask * advantage))
-            },
+    arrays = padded_on_the_right(share, pad_token_id=0)
+    data = []
+    for number, row in enumerate(share.rows):
+        targets = slice(1, row.length)
+        inputs = {
+            "target_tokens": arrays["input_ids"][number, targets],
+            "logprobs": arrays["logprobs"][number, targets],
+            "advantages": arrays["loss_mask"][number, targets] * arrays["advantages"][number],
+        }
+        data.append(
+            tinker.Datum(
+                model_input=tinker.ModelInput.from_ints(arrays["input_ids"][number, : row.length - 1].tolist()),
+                loss_fn_inputs={name: tinker.TensorData.from_numpy(values.copy()) for name, values in inputs.items()},
+            )
         )
-        for ids, mask, logprobs, advantage in zip(*rows, tokens.advantages, strict=True)
-    ]
+    return data

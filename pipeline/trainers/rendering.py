@@ -1,0 +1,142 @@
+"""Rows for a record that has only messages: its chat template's tokens, of which the model's turns train."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from pipeline.conversations.chat import to_messages
+from pipeline.conversations.messages import UnknownShape
+from pipeline.conversations.templates import TemplateMessage, for_template, template_fault
+from pipeline.conversations.tools import Tool, to_tools
+from pipeline.errors import Refused
+from pipeline.trainers.rows import Row, rows_of
+
+_GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
+# A private-use character, with which no real reply begins.
+_OTHER_REPLY: TemplateMessage = {"role": "assistant", "content": "\ue000"}
+
+
+class Tokenizer(Protocol):
+    """What is used of a Transformers tokenizer."""
+
+    chat_template: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        """The conversation as text or as tokens."""
+        ...
+
+
+class Unrenderable(Exception):
+    """A conversation is in no known form, or the chat template raised on it."""
+
+
+@dataclass
+class _Context:
+    """A rendered conversation, and the ranges of its characters that the model wrote."""
+
+    text: str
+    replies: list[range]
+
+
+def has_reply(conversation: Any) -> bool:
+    """Whether a record's `messages` are a conversation in which the model says something."""
+    try:
+        return any(message["role"] == "assistant" for message in to_messages(conversation))
+    except UnknownShape:
+        return False
+
+
+def render(conversation: Any, definitions: Any, tokenizer: Tokenizer) -> list[Row]:
+    """The rows for a record's `messages` and `tools`; none if the model says nothing in them.
+
+    A template that marks the model's words with `{% generation %}` decides which tokens train. With any other, each
+    reply is rendered after the prompt that the template gives for it. Where that prompt rewrites what came before,
+    as when it drops earlier reasoning, a new row begins.
+    """
+    if not getattr(tokenizer, "chat_template", None):
+        raise Refused("The tokenizer has no chat template. Set tokenizer.chat_template, or use an instruct model's.")
+    try:
+        messages = to_messages(conversation)
+        tools = to_tools(definitions) or None
+    except UnknownShape as error:
+        raise Unrenderable(str(error)) from error
+    if not any(message["role"] == "assistant" for message in messages):
+        return []
+    try:
+        return _render(for_template(messages), tools, tokenizer)
+    except Unrenderable:
+        fault = template_fault(messages)
+        if fault is None:
+            raise
+        # A model in training will write such things now and then, and one of them must not end the run.
+        warnings.warn(f"The chat template can't render {fault}, so its record gives no row.", stacklevel=1)
+        return []
+
+
+def _render(messages: list[TemplateMessage], tools: list[Tool] | None, tokenizer: Tokenizer) -> list[Row]:
+    def apply_template(turns: Sequence[TemplateMessage], *, tokenize: bool = False, **options: Any) -> Any:
+        try:
+            return tokenizer.apply_chat_template(turns, tools=tools, tokenize=tokenize, **options)
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise Unrenderable(f"the chat template raised {error!r}") from error
+
+    _warn_of_dropped_calls(messages, apply_template)
+    if _GENERATION_MARKER.search(str(tokenizer.chat_template)):
+        marked = apply_template(messages, tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
+        return rows_of({"token_ids": marked["input_ids"], "loss_mask": marked["assistant_masks"]})
+    return [row for context in _contexts(messages, apply_template) for row in _tokenized(context, tokenizer)]
+
+
+def _warn_of_dropped_calls(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> None:
+    for number, message in enumerate(messages):
+        if "tool_calls" in message:
+            without_calls = message.copy()
+            del without_calls["tool_calls"]
+            if apply_template(messages[: number + 1]) == apply_template([*messages[:number], without_calls]):
+                warnings.warn("This chat template leaves tool calls out, so they don't train.", stacklevel=1)
+            return
+
+
+def _shared_length(one: str, other: str) -> int:
+    return len(os.path.commonprefix([one, other]))
+
+
+def _contexts(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> list[_Context]:
+    contexts: list[_Context] = []
+    for number, message in enumerate(messages):
+        # A greeting that opens the conversation answers no prompt.
+        if message["role"] != "assistant" or number == 0:
+            continue
+        prompt = apply_template(messages[:number], add_generation_prompt=True)
+        text = apply_template(messages[: number + 1])
+        start = len(prompt)
+        if not text.startswith(prompt):
+            # Adding the reply changed the prompt's text. The reply then starts where another one would differ.
+            with_other_reply = apply_template([*messages[:number], _OTHER_REPLY])
+            start = max(_shared_length(text, prompt), _shared_length(text, with_other_reply))
+        # The model stops at its end token, so a line break after that is the template's.
+        reply = range(start, len(text.rstrip()))
+        if contexts and text.startswith(contexts[-1].text[: contexts[-1].replies[-1].stop]):
+            contexts[-1].text = text
+            contexts[-1].replies.append(reply)
+        else:
+            contexts.append(_Context(text, [reply]))
+    return contexts
+
+
+def _tokenized(context: _Context, tokenizer: Tokenizer) -> list[Row]:
+    encoded = tokenizer(context.text, add_special_tokens=False, return_offsets_mapping=True)
+    if "offset_mapping" not in encoded:
+        raise Refused("This tokenizer doesn't say where its tokens lie in the text. Load its fast version.")
+    starts, ends = np.array(encoded["offset_mapping"]).T
+    trains = np.zeros(len(starts), bool)
+    for reply in context.replies:
+        trains |= (ends > reply.start) & (starts < reply.stop)
+    return rows_of({"token_ids": np.array(encoded["input_ids"]), "loss_mask": trains})
