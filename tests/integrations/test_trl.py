@@ -1,4 +1,4 @@
-"""TRL's own trainers, on Admit's exports and under Admit's policy."""
+"""TRL's own trainers, on Admit's exports and beside `recipe=trl`."""
 
 import math
 import re
@@ -8,8 +8,7 @@ import pytest
 import torch
 import trl
 
-from pipeline import Policy, admit, open_run
-from tests.integrations import page
+from pipeline import open_run
 from tests.integrations.tiny import ON_CPU, model_for, tokenizer_for, weights
 from tests.support import SAMPLE, read_jsonl, record
 
@@ -45,20 +44,19 @@ def grade(completion):
     return float("yes" in completion)
 
 
-def train_grpo(make_reward, folder, **settings):
+def train_grpo(folder):
     """For each of three steps, the sampled records and the advantages and masks that reached TRL's loss."""
     tokenizer, steps = tokenizer_for(["yes", "no", "maybe"]), []
-    endings = {tokenizer.eos_token_id}
-    if settings.get("mask_truncated_completions"):  # Its test for a cut-off takes padding for an ending too.
-        endings.add(tokenizer.pad_token_id)
+    # TRL's test for a cut-off takes padding for an ending too.
+    endings = {tokenizer.eos_token_id, tokenizer.pad_token_id}
 
-    def note_records(completions, completion_ids, **_):
+    def graded(completions, completion_ids, **_):
         records = []
         for number, (text, ids) in enumerate(zip(completions, completion_ids, strict=True)):
             reason = "ENV_DONE" if ids[-1] in endings else "TRUNCATION"
             records.append(record(grade(text), reason, number // GROUP_SIZE, output_tokens=len(ids)))
         steps.append({"records": records})
-        return [None] * len(completions)  # Adds nothing to the reward.
+        return [each["reward"] for each in records]
 
     class Watched(trl.GRPOTrainer):
         def _generate_and_score_completions(self, inputs):
@@ -71,8 +69,8 @@ def train_grpo(make_reward, folder, **settings):
     before = weights(model)
     Watched(
         model=model,
-        reward_funcs=[make_reward(tokenizer), note_records],
-        args=trl.GRPOConfig(str(folder), max_steps=3, max_completion_length=BUDGET, **sizes, **settings, **ON_CPU),
+        reward_funcs=graded,
+        args=trl.GRPOConfig(str(folder), max_steps=3, max_completion_length=BUDGET, mask_truncated_completions=True, **sizes, **ON_CPU),
         train_dataset=datasets.Dataset.from_dict({"prompt": ["yes no", "maybe"] * GROUPS}),
         processing_class=tokenizer,
     ).train()
@@ -81,42 +79,8 @@ def train_grpo(make_reward, folder, **settings):
     return steps
 
 
-AS_TRL = {"advantage": {"epsilon": 1e-4}}
-
-
-@pytest.mark.parametrize(
-    ("policy", "settings", "decisions"),
-    [
-        (Policy(**AS_TRL), {}, {"admitted", "truncation"}),
-        (Policy(**AS_TRL, train_on_truncation=True, train_on_all_fail=False), {}, {"admitted", "all_fail"}),
-        (
-            Policy(advantage={"estimator": "dr_grpo"}, groups={"min_size": 2}, penalty={"length": {"weight": 0.3}}),
-            {"scale_rewards": "none"},
-            {"admitted", "truncation", "small_group"},
-        ),
-    ],
-    ids=["default", "included", "dr_grpo"],
-)
-def test_grpo_trains_on_admits_advantages(tmp_path, policy, settings, decisions):
-    [block] = (block for block in page.blocks() if "def admitted_rewards" in block)
-    admitted_rewards = page.run(block, {})["admitted_rewards"]
-    seen = set()
-    for step in train_grpo(
-        lambda tokenizer: admitted_rewards(policy, grade, GROUP_SIZE, tokenizer.eos_token_id), tmp_path, **settings
-    ):
-        expected = admit(step["records"], policy)
-        assert expected["advantage"].abs().max() > 0
-        assert step["advantages"] == pytest.approx(expected["advantage"].fill_null(0).to_list(), abs=1e-5)
-        assert step["trains"].all()  # A reward can't mask tokens.
-        seen |= set(expected["decision"])
-    assert seen == decisions
-
-
 def test_the_trl_recipe_is_trl_with_truncated_completions_masked(tmp_path, run_of):
-    def raw_reward(completions, **_):
-        return list(map(grade, completions))
-
-    for step in train_grpo(lambda _: raw_reward, tmp_path, mask_truncated_completions=True):
+    for step in train_grpo(tmp_path):
         decisions = open_run(run_of(step["records"], "recipe=trl", "output.overwrite=true")).decisions
         assert set(decisions["decision"]) == {"admitted", "truncation"}
         trls = [value if trains else None for value, trains in zip(step["advantages"], step["trains"], strict=True)]

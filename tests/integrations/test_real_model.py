@@ -1,0 +1,133 @@
+"""What reaches a real model is what it did: recorded tokens stay on policy, and rendered ones train only its words."""
+
+import pytest
+import torch
+
+from pipeline import Gate, Policy, Recorder, Refused, open_run
+from tests.integrations.real_model import TEMPLATES, logprobs_of, real_model, real_tokenizer
+from tests.support import record
+from tests.trainers.support import TOOLS, calling, chat
+
+
+def sample(model, prompt_ids):
+    """A few sampled tokens and their log-probabilities, worked out as a server does: a token at a time, with a cache."""
+    options = {"do_sample": True, "top_k": 0, "max_new_tokens": 5, "output_logits": True}
+    prompt = torch.tensor([prompt_ids])
+    made = model.generate(prompt, attention_mask=torch.ones_like(prompt), return_dict_in_generate=True, **options)
+    token_ids = made.sequences[0, len(prompt_ids) :].tolist()
+    return token_ids, [logits[0].log_softmax(-1)[token].item() for logits, token in zip(made.logits, token_ids, strict=True)]
+
+
+def test_on_policy_rollouts_with_compaction_and_a_sub_agent_have_ratios_of_1(cli):
+    model, tokenizer = real_model(), real_tokenizer()
+    torch.manual_seed(0)
+    sampled = []
+
+    def take_turn(rollout, earlier_ids, text):
+        rollout.observe(text)
+        turn = f"<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n"
+        prompt_ids = earlier_ids + tokenizer.encode(turn, add_special_tokens=False)
+        token_ids, logprobs = sample(model, prompt_ids)
+        rollout.reply(tokenizer.decode(token_ids), prompt_ids=prompt_ids, token_ids=token_ids, logprobs=logprobs)
+        sampled.extend(token_ids)
+        return prompt_ids + token_ids
+
+    recorder = Recorder("rollouts")
+    for reward in (0, 1):
+        with recorder.rollout(task_id="trip", agent="lead") as rollout:
+            history = take_turn(rollout, [], "Plan a trip.")
+            with rollout.delegate("search"):
+                take_turn(rollout, [], "Name a city.")
+            take_turn(rollout, history, "The helper is back. Go on.")
+            take_turn(rollout, [], "In short, you are planning a trip. Finish.")
+            rollout.complete(reward)
+
+    assert cli("run", "input.path=rollouts", "output.dir=out").code == 0
+    [batch] = open_run("out").batches()
+    tensors = batch.to_torch()
+    assert tensors["record_index"].tolist() == [0, 0, 0, 1, 1, 1]
+    trains = tensors["loss_mask"][:, 1:] > 0
+    assert sorted(tensors["input_ids"][:, 1:][trains].tolist()) == sorted(sampled)
+    with torch.no_grad():
+        ratios = (logprobs_of(model, tensors) - tensors["logprobs"][:, 1:]).exp()[trains]
+    assert (ratios - 1).abs().max() < 1e-3
+
+
+def conversation(answer):
+    """Every word that the model wrote begins with `own`, and every word that it only read with `read`."""
+    return [
+        {"role": "system", "content": "readsystem"},
+        {"role": "user", "content": "readtask"},
+        calling('{"a": "ownargument"}', "call00001") | {"reasoning_content": "ownthought"},
+        {"role": "tool", "tool_call_id": "call00001", "name": "add", "content": "readresult"},
+        {"role": "assistant", "content": "ownreply"},
+        {"role": "user", "content": "readquestion"},
+        {"role": "assistant", "content": answer},
+    ]
+
+
+def trained_texts(tensors, tokenizer):
+    rows = zip(tensors["input_ids"], tensors["loss_mask"], strict=True)
+    return [tokenizer.decode(input_ids[mask > 0]) for input_ids, mask in rows]
+
+
+def batch_of(*conversations):
+    records = [record(n % 2, messages=messages, tools=TOOLS) for n, messages in enumerate(conversations)]
+    [batch] = Gate(Policy(groups={"size": len(records)}, batch={"size": 1})).submit(records)
+    return batch
+
+
+def test_a_run_of_messages_reaches_a_gradient_step(run_of):
+    model, tokenizer = real_model(), real_tokenizer("qwen2_5")
+    records = [record(n, messages=conversation(answer), tools=TOOLS) for n, answer in enumerate(["ownno", "ownyes"])]
+    [batch] = open_run(run_of(records)).batches()
+    tensors = batch.to_torch(tokenizer=tokenizer)
+    call = '<tool_call>\n{"name": "add", "arguments": {"a": "ownargument"}}\n</tool_call>'
+    assert trained_texts(tensors, tokenizer)[1] == f"{call}<|im_end|>ownreply<|im_end|>ownyes<|im_end|>"
+    assert '<tools>\n{"type": "function"' in tokenizer.decode(tensors["input_ids"][1])
+    assert tensors["loss_weights"].sum() == pytest.approx(1)
+
+    def loss():
+        return -(logprobs_of(model, tensors) * tensors["advantages"][:, None] * tensors["loss_weights"][:, 1:]).sum()
+
+    before = loss()
+    before.backward()
+    torch.optim.SGD(model.parameters(), lr=1e-3).step()
+    with torch.no_grad():
+        assert loss() < before
+
+
+@pytest.mark.filterwarnings("ignore:This chat template leaves tool calls out")
+def test_under_no_template_does_a_user_or_tool_token_train():
+    tokenizer, batch = real_tokenizer(), batch_of(conversation("ownanswer"))
+    trained = {}
+    for name, template in TEMPLATES.items():
+        tokenizer.chat_template = template
+        try:
+            trained[name] = "".join(trained_texts(batch.to_torch(tokenizer=tokenizer), tokenizer))
+        except Refused as refusal:
+            assert "the chat template raised" in str(refusal)
+    assert len(trained) > 0.75 * len(TEMPLATES)
+    assert {name: text for name, text in trained.items() if "read" in text} == {}
+    once_each = {name: text for name, text in trained.items() if text.count("ownreply") == text.count("ownanswer") == 1}
+    assert {name: text for name, text in trained.items() if name not in once_each} == {}
+
+
+def test_a_template_that_drops_earlier_reasoning_gives_a_new_row():
+    tokenizer = real_tokenizer("qwen3")
+    tensors = batch_of(conversation("ownanswer")).to_torch(tokenizer=tokenizer)
+    first, last = trained_texts(tensors, tokenizer)
+    assert "ownthought" in first and "ownreply" in first
+    assert "ownanswer" in last and "ownthought" not in tokenizer.decode(tensors["input_ids"][1])
+
+
+def test_what_a_template_cannot_render_is_never_silent():
+    with pytest.warns(UserWarning, match="leaves tool calls out"):
+        batch_of(conversation("ownanswer")).to_torch(tokenizer=real_tokenizer())
+    half_a_call = batch_of([*chat("u"), calling('{"a": ')], conversation("ownanswer"))
+    with pytest.warns(UserWarning, match="gives no row"):
+        assert set(half_a_call.to_torch(tokenizer=real_tokenizer("qwen3_coder"))["record_index"].tolist()) == {1}
+    out_of_turn, tokenizer = batch_of(chat("u a"), chat("u u a")), real_tokenizer("gemma3")
+    for rank in range(3):
+        with pytest.raises(Refused, match="must alternate"):
+            out_of_turn.share(rank, 3).to_torch(tokenizer=tokenizer)
