@@ -9,11 +9,11 @@ import polars as pl
 from pipeline.trainers import tensors
 from pipeline.trainers.arrays import Arrays, ShareRows, padded_on_the_right
 from pipeline.trainers.ranks import check_rank, share_of
-from pipeline.trainers.records import BatchRecords
+from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.records.dicts import DictRecords
 from pipeline.trainers.records.tables import TableRecords
 from pipeline.trainers.rendering import Tokenizer
-from pipeline.trainers.whole_batch import Columns, MeanOver, WholeBatch
+from pipeline.trainers.whole_batch import MeanOver, WholeBatch
 from pipeline.vocabulary import ADDED_COLUMNS, Record, make_room
 
 
@@ -28,7 +28,7 @@ class Batch:
         self, batch_id: int, contents: list[Record] | pl.DataFrame | BatchRecords, columns: Columns | None = None
     ) -> None:
         if isinstance(contents, list):
-            contents = DictRecords(contents)
+            contents = DictRecords(contents, columns or {})
         elif isinstance(contents, pl.DataFrame):
             contents = TableRecords(contents)
         self.batch_id = batch_id

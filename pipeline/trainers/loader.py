@@ -111,9 +111,10 @@ def _joined(chunks: list[_Chunk], parts: _Parts) -> BatchRecords:
 @lru_cache(maxsize=8)
 def _field_types(parts: _Parts) -> FieldTypes:
     """The types that hold for every batch. Finding them takes a pass over the run, so it waits until one is needed."""
+    columns = parts.folders[0].manifest.settings.input.columns
     chunks = chain.from_iterable(_chunks(part, start=0) for part in parts.folders)
     with damage_in(parts.folders, ValueError):
-        return survey(chunk for chunk in chunks if isinstance(chunk, list))
+        return survey((chunk for chunk in chunks if isinstance(chunk, list)), columns)
 
 
 def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:

@@ -1,7 +1,7 @@
 """What every rank works out about the whole batch, so that all weigh it alike and fail alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -11,14 +11,12 @@ import numpy as np
 from pipeline.conversations.messages import from_json_text
 from pipeline.conversations.sequences import TOKEN_FIELDS
 from pipeline.errors import Refused
-from pipeline.trainers.records import BatchRecords
+from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.rendering import Tokenizer, Unrenderable, has_reply, render
 from pipeline.trainers.rows import Row, rows_of
 from pipeline.values import plain
 from pipeline.vocabulary import Record
 
-# A policy's `input.columns`: the path of each field that lies elsewhere, or False for one that is not to be read.
-Columns = Mapping[str, str | Literal[False]]
 MeanOver = Literal["tokens", "rollouts", "groups"]
 
 

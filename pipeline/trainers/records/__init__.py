@@ -4,11 +4,14 @@ Each form decodes only what it is asked for, so a rank pays little for the recor
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 import polars as pl
 
 from pipeline.vocabulary import Record
+
+# A policy's `input.columns`: the path of each field that lies elsewhere, or False for one that is not to be read.
+Columns = Mapping[str, str | Literal[False]]
 
 
 class BatchRecords(Protocol):

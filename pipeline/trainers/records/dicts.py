@@ -13,6 +13,7 @@ from pipeline.forks import refuse_forked_child
 from pipeline.sources.field_types import FieldTypes
 from pipeline.sources.json.text import parse
 from pipeline.sources.request import dig
+from pipeline.trainers.records import Columns
 from pipeline.trainers.records.tables import with_added_columns_last
 from pipeline.values import as_json, plain
 from pipeline.vocabulary import Record
@@ -43,15 +44,16 @@ def _as_json_values(values: list[Any]) -> list[Any] | None:
 class DictRecords:
     """See `BatchRecords`. The dicts' values are handed over as they are, never copied."""
 
-    def __init__(self, records: list[Record]) -> None:
+    def __init__(self, records: list[Record], columns: Columns) -> None:
+        self._columns = columns
         self._records = records
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def __reduce__(self) -> tuple[type["DictRecords"], tuple[list[Record]]]:
+    def __reduce__(self) -> tuple[type["DictRecords"], tuple[list[Record], Columns]]:
         # Without the cached frame, whose Object columns can't be pickled.
-        return DictRecords, (self._records,)
+        return DictRecords, (self._records, self._columns)
 
     def select(self, paths: Mapping[str, str]) -> list[Record]:
         """The value at each path, as it was submitted."""
@@ -72,7 +74,7 @@ class DictRecords:
     @cached_property
     def _whole_frame(self) -> pl.DataFrame:
         records = [{str(name): value for name, value in record.items()} for record in self._records]
-        as_submitted = FieldTypes()
+        as_submitted = FieldTypes(self._columns)
         as_submitted.observe(records)
         object_columns = []
         for name in as_submitted.json_text_fields:
@@ -84,6 +86,6 @@ class DictRecords:
                 record[name] = value
         types = as_submitted
         if as_submitted.json_text_fields:
-            types = FieldTypes()
+            types = FieldTypes(self._columns)
             types.observe(records)
         return with_added_columns_last(types.frame(records).with_columns(object_columns))

@@ -11,6 +11,7 @@ from pipeline.forks import refuse_forked_child
 from pipeline.sources.field_types import FieldTypes
 from pipeline.sources.json.text import parse
 from pipeline.sources.request import dig
+from pipeline.trainers.records import Columns
 from pipeline.trainers.records.json_numbers import JsonNumbers
 from pipeline.trainers.records.tables import with_added_columns_last
 from pipeline.vocabulary import TOKEN_FIELDS, Record
@@ -86,9 +87,9 @@ def _with_stand_ins(records: list[Record], token_lists: Mapping[str, list[JsonNu
     return [{name: _decoded(value) for name, value in record.items()} for record in records]
 
 
-def survey(chunks: Iterable[list[bytes]]) -> FieldTypes:
+def survey(chunks: Iterable[list[bytes]], columns: Columns) -> FieldTypes:
     """The type of each field over all these lines. It decodes no token, and no field once that is JSON text."""
-    types = FieldTypes()
+    types = FieldTypes(columns)
     for lines in chunks:
         settled = dict.fromkeys(types.json_text_fields)
         records = [_split(line) | settled for line in lines]

@@ -12,8 +12,8 @@ import numpy as np
 # Once its brackets are set aside, valid JSON with none of these is a flat list of numbers.
 _NOT_NUMBERS = b'["{ntfE'
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
-# Any number with fewer digits in a row fits 64 bits.
-_TOO_MANY_DIGITS = b"0" * 19
+# Any number with fewer digits in a row is exact as a float too.
+_TOO_MANY_DIGITS = b"0" * 16
 
 
 class JsonNumbers:
