@@ -16,7 +16,6 @@ from pipeline.errors import FailureLimitExceeded, Refused
 from pipeline.forks import refuse_forked_child
 from pipeline.runs.decisions import scan_decisions
 from pipeline.runs.folder import RunFolder, damage_in
-from pipeline.runs.records import LOCATION_COLUMNS, RecordReader
 from pipeline.sources import parquet
 from pipeline.sources.field_types import FieldTypes
 from pipeline.trainers.records import BatchRecords
@@ -138,16 +137,20 @@ def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
 
 
 def _from_input(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
-    rows = (
-        scan_decisions(part)
-        .filter(pl.col("batch_id") >= start)
-        .select(*LOCATION_COLUMNS, *ADDED_COLUMNS)
-        .sort("group_index", maintain_order=True)
-        .collect()
-    )
+    # Only a run without a copy needs the readers of every input format.
+    from pipeline.runs.records import LOCATION_COLUMNS, RecordReader
+
     with RecordReader(part) as reader:
+        rows = (
+            scan_decisions(part)
+            .filter(pl.col("batch_id") >= start)
+            .select(*LOCATION_COLUMNS, *ADDED_COLUMNS)
+            .sort("group_index", maintain_order=True)
+            .collect()
+        )
+        json_text_fields = tuple(reader.json_text_fields())
         for chunk in reader.stream(rows, added=True):
-            yield chunk if isinstance(chunk, list) else _Table(chunk, tuple(reader.json_text_fields()))
+            yield chunk if isinstance(chunk, list) else _Table(chunk, json_text_fields)
 
 
 def _read_ahead(chunks: Generator[_Chunk, None, None]) -> Iterator[_Chunk]:

@@ -1,8 +1,8 @@
 """Rows for a record that has only messages: its chat template's tokens, of which the model's turns train."""
 
-import os
 import re
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -105,7 +105,9 @@ def _warn_of_dropped_calls(messages: list[TemplateMessage], apply_template: Call
 
 
 def _shared_length(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))
+    """The length of the longest text with which both begin."""
+    lengths = range(1, len(one) + 1)
+    return bisect_left(lengths, True, key=lambda length: not other.startswith(one[:length]))
 
 
 def _contexts(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> list[_Context]:

@@ -54,7 +54,9 @@ def harbor_job():
         }
         steps = [{"source": "user", "message": f"Use {name}."}, acting, {"source": "agent", "message": "It is 3."}]
         agent = {"name": "demo", "tool_definitions": [definition(name)]}
-        write_json(f"in/{name}__1/agent/trajectory.json", {"schema_version": "ATIF-v1.6", "agent": agent, "steps": steps})
+        write_json(
+            f"in/{name}__1/agent/trajectory.json", {"schema_version": "ATIF-v1.6", "agent": agent, "steps": steps}
+        )
         messages = [
             {"role": "user", "content": f"Use {name}."},
             {"role": "assistant", "content": "", "reasoning_content": "A tool can do it."}

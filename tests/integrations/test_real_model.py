@@ -10,12 +10,14 @@ from tests.trainers.support import TOOLS, calling, chat
 
 
 def sample(model, prompt_ids):
-    """A few sampled tokens and their log-probabilities, worked out as a server does: a token at a time, with a cache."""
+    """A few tokens and their log-probabilities, sampled as a server does: a token at a time, with a cache."""
     options = {"do_sample": True, "top_k": 0, "max_new_tokens": 5, "output_logits": True}
     prompt = torch.tensor([prompt_ids])
     made = model.generate(prompt, attention_mask=torch.ones_like(prompt), return_dict_in_generate=True, **options)
     token_ids = made.sequences[0, len(prompt_ids) :].tolist()
-    return token_ids, [logits[0].log_softmax(-1)[token].item() for logits, token in zip(made.logits, token_ids, strict=True)]
+    return token_ids, [
+        logits[0].log_softmax(-1)[token].item() for logits, token in zip(made.logits, token_ids, strict=True)
+    ]
 
 
 def test_on_policy_rollouts_with_compaction_and_a_sub_agent_have_ratios_of_1(cli):

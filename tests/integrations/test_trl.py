@@ -70,7 +70,9 @@ def train_grpo(folder):
     Watched(
         model=model,
         reward_funcs=graded,
-        args=trl.GRPOConfig(str(folder), max_steps=3, max_completion_length=BUDGET, mask_truncated_completions=True, **sizes, **ON_CPU),
+        args=trl.GRPOConfig(
+            str(folder), max_steps=3, max_completion_length=BUDGET, mask_truncated_completions=True, **sizes, **ON_CPU
+        ),
         train_dataset=datasets.Dataset.from_dict({"prompt": ["yes no", "maybe"] * GROUPS}),
         processing_class=tokenizer,
     ).train()

@@ -113,7 +113,9 @@ def test_the_weight_of_a_token_in_each_row(run_of, mean_over, weights):
 
 
 def test_groups_weigh_the_same_whatever_their_length(run_of):
-    [batch] = open_run(run_of([record(**tokens(1, 1)), record(**tokens(1, 3)), record(task=2, **tokens(1, 1))])).batches()
+    [batch] = open_run(
+        run_of([record(**tokens(1, 1)), record(**tokens(1, 3)), record(task=2, **tokens(1, 1))])
+    ).batches()
     assert batch.to_numpy(mean_over="groups")["loss_weights"].sum(axis=1) == pytest.approx([1 / 8, 3 / 8, 1 / 2])
     with pytest.raises(Refused, match="tokens, rollouts, groups"):
         batch.to_numpy(mean_over="sequences")
