@@ -1,6 +1,6 @@
 """What every rank works out about the whole batch, so that all weigh it alike and fail alike."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -101,7 +101,7 @@ class WholeBatch:
             units = self.outcomes.groups
         else:
             raise Refused(f"mean_over={mean_over!r} must be one of {', '.join(get_args(MeanOver))}.")
-        trained: dict[int, float] = Counter()
+        trained: dict[int, float] = defaultdict(float)
         for unit, its_rows in zip(units, rows.by_record, strict=True):
             for row in its_rows:
                 trained[unit] += row.trained_tokens
