@@ -23,6 +23,8 @@ def _verdicts(run: RunFolder, min_reward: float) -> pl.DataFrame:
     """For each admitted record, in batch order, the fields of its `Attempt` that its decision gives."""
     reward = pl.col("training_reward")
     finished = ~pl.col("included")
+    if run.manifest.format_version == 1:  # TRANSITIONAL: use format_1.included_sql
+        finished = (pl.col("ending") == "done") & pl.col("reward").is_not_null()
     with damage_in([run], pl.exceptions.PolarsError):
         return (
             scan_decisions(run)
