@@ -1,20 +1,17 @@
-"""`admit()`, `Gate` and the loader beside verl and datasets. Needs the integrations environment."""
+"""`admit()` and `Gate` beside verl. Needs the integrations environment."""
 
 import os
 import sys
-import tempfile
 import time
 from statistics import median
 
-import datasets
 import numpy as np
-import polars as pl
 import torch
 from verl.trainer.ppo import core_algos
 
-from benchmarks.harness import admit_run, made, output_of, show, side_by_side, workload
+from benchmarks.harness import show
 from benchmarks.workloads import headers
-from pipeline import Gate, Policy, admit, open_run
+from pipeline import Gate, Policy, admit
 
 POLICY = Policy(train_on_truncation=True, groups={"size": 8})
 
@@ -94,45 +91,7 @@ def gate(calls=((1, "dicts"), (64, "dicts"), (4096, "dicts"), (4096, "table"))):
     )
 
 
-def with_datasets(files):
-    with tempfile.TemporaryDirectory() as cache:
-        data = datasets.load_dataset(
-            files[0].suffix[1:].replace("jsonl", "json"), data_files=list(map(str, files)), cache_dir=cache
-        )
-        loaded = time.perf_counter()
-        for batch in data["train"].with_format("torch", columns=["token_ids", "logprobs", "advantage"]).iter(454):
-            ids, _ = (
-                torch.nn.utils.rnn.pad_sequence(list(batch[name]), batch_first=True)
-                for name in ("token_ids", "logprobs")
-            )
-            (
-                torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in batch["token_ids"]])[:, None]
-            ).long().float()
-        return time.perf_counter() - loaded
-
-
-def loader():
-    datasets.disable_progress_bars()
-    tokens = workload("tokens", 30_000)
-    as_json = made("tokens-as-json", lambda folder: pl.scan_parquet(tokens).sink_ndjson(folder / "tokens.jsonl"))
-    rows = []
-    for name, source in (("Parquet", tokens), ("JSON Lines", as_json)):
-        side_by_side({"run": admit_run(source)}, 1)
-        files, iterating = sorted((output_of("run") / "admitted").iterdir()), []
-        ours, theirs = medians(
-            [
-                lambda: sum(len(batch.to_torch()) for batch in open_run(output_of("run")).batches()),
-                lambda files=files, iterating=iterating: iterating.append(with_datasets(files)),
-            ],
-            3,
-        )
-        rows.append(
-            (name, *(f"{x:.2f}" for x in (ours, theirs, theirs / ours, median(iterating), median(iterating) / ours)))
-        )
-    show(("tokens 30000", "loader s", "datasets s", "speed", "datasets once cached, s", "speed"), rows)
-
-
 if __name__ == "__main__":
-    for benchmark in (in_memory, gate, loader):
+    for benchmark in (in_memory, gate):
         if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
             benchmark()
