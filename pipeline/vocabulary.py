@@ -46,11 +46,15 @@ BYTE_COLUMNS = ("byte_offset", "byte_length")
 
 # Working columns start with a character that no setting may use, so no kept field can collide with one.
 SOURCE_ENDING = "@source_ending"
+# True where a tool gives its trial an id that is unique in the world, so that the id alone identifies copies.
+GLOBAL_ID = "@global_id"
 ORDER = "@order"
 COMPONENT = "@component:"
 # What is wrong with a record's token lists, or null; and whether it has any. Both are absent if no record has.
 TOKEN_FAULT = "@token_fault"
 HAS_TOKENS = "@has_tokens"
+# Whether a record has a conversation. It is read only under `input.on_conflict=latest`.
+HAS_MESSAGES = "@has_messages"
 
 # In `decisions`, these come before the name of each penalty, and of each reward component that a setting uses.
 PENALTY_COLUMN = "penalty_"

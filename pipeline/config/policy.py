@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self, TypedDict, Unpack
 
 from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
+from pipeline import storage
 from pipeline.config.expressions import COMPONENT_PREFIX, Expression
 from pipeline.config.functions import function_name, is_function
 from pipeline.config.policy_sections import (
@@ -102,6 +103,12 @@ class Policy(Section):
                     f"Choose from {', '.join(BUILT_IN_MEASURES)}, or name your own as file.py:function."
                 )
         return tuple(dict.fromkeys(measures))
+
+    @field_validator("exclude_tasks")
+    @classmethod
+    def _fix_the_path(cls, path: str | None) -> str | None:
+        """A harness may change its working folder long after the policy was made."""
+        return None if path is None else storage.absolute(path)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -1,8 +1,8 @@
 """The batch job: read the deciding fields, decide, copy the admitted payload, and put the run folder in place."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename
 
 import msgspec
@@ -19,6 +19,9 @@ from pipeline.runs.keys import digest, run_key
 from pipeline.runs.workspace import Workspace, no_progress
 from pipeline.runs.writing import write_run
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
+from pipeline.sources.excluded_tasks import excluded_tasks
+from pipeline.sources.grades import grade_files
+from pipeline.sources.side_tables import find_files
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,27 @@ def with_paths(settings: Settings) -> Settings:
     )
 
 
+def _without_side_tables(found: Discovery, jobs: Sequence[Settings]) -> Discovery:
+    """Grades and lists of tasks often lie among the rollouts, and are not rollouts."""
+    tables = {file.path: "input.grades" for file in grade_files(jobs[0].input)}
+    for path in {job.exclude_tasks for job in jobs if job.exclude_tasks is not None}:
+        excluded_tasks(path)  # A faulty list is refused before any input is read.
+        tables |= {file.path: "exclude_tasks" for file in find_files("exclude_tasks", [path])}
+    if not tables:
+        return found
+    setting_by_path = {normal_path(path): setting for path, setting in tables.items()}
+    named_by = {file.source: setting_by_path.get(normal_path(file.path)) for file in found.files}
+    files = [file for file in found.files if named_by[file.source] is None]
+    if not files:
+        raise Refused("input.path holds only files that input.grades or exclude_tasks names. Give the rollouts too.")
+    passed_over = {source: f"read as {setting}" for source, setting in named_by.items() if setting}
+    return replace(found, files=files, passed_over=found.passed_over | passed_over)
+
+
 def find_input(*jobs: Settings) -> Discovery:
     """The files of jobs that share their `input` settings."""
     paths = jobs[0].input.path or ()
-    found = discover(paths, jobs[0].input.format)
+    found = _without_side_tables(discover(paths, jobs[0].input.format), jobs)
     for job in jobs:
         folder = str(job.output.dir)
         if storage.exists(normal_path(folder)):

@@ -15,8 +15,12 @@ from pipeline.runs.manifest import InputEntry
 from pipeline.runs.payload.plan import Origin
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.discovery import Discovery
+from pipeline.sources.grades import grade_files, read_grades
 from pipeline.sources.measures.tables import with_measures
+from pipeline.sources.side_tables import find_files, fingerprint_of
 from pipeline.stages.decide import decide, prepare
+from pipeline.stages.grades import join_grades
+from pipeline.stages.validation import validate
 from pipeline.wording import plural
 
 logger = logging.getLogger(__name__)
@@ -35,6 +39,10 @@ class JobInput:
         self._first_pass = FirstPass(found.files, jobs[0])
         # By `measures`: a record is invalid only for the jobs whose own measure fails on it.
         self._prepared: dict[tuple[str, ...], pl.DataFrame] = {}
+        self._grade_files = grade_files(jobs[0].input)
+        # Taken before they are read, and reading refuses a file that has changed since it was found.
+        self._grades_fingerprint = fingerprint_of(self._grade_files)
+        self._grade_notes: list[str] = []
         self._fingerprints: dict[tuple[tuple[str, ...], ...], list[str]] = {}
 
     def records_for(self, job: Settings) -> pl.DataFrame:
@@ -49,12 +57,19 @@ class JobInput:
     def _read(self) -> None:
         payload = any(job.output.payload for job in self._jobs)
         tables: Iterable[pl.DataFrame]
-        tables = self._first_pass.tables(request_for_jobs(self._jobs), self.workspace, payload=payload)
+        request = request_for_jobs(self._jobs)
+        grades = read_grades(self._grade_files, self._jobs[0].input, request.components) if self._grade_files else None
+        tables = self._first_pass.tables(request, self.workspace, payload=payload)
         measure_lists = {job.measures for job in self._jobs}
         if len(measure_lists) > 1:
             tables = list(tables)
         for measures in measure_lists:
-            records = prepare((with_measures(table, measures) for table in tables), self._jobs[0].input)
+            measured: Iterable[pl.DataFrame] = (with_measures(table, measures) for table in tables)
+            if grades is not None:
+                graded = join_grades(validate(measured), grades)
+                self._grade_notes = [graded.describe()]
+                measured = [graded.records]
+            records = prepare(measured, self._jobs[0].input)
             self._prepared[measures] = records
         for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
             decide(self._prepared[job.measures].head(1), job)
@@ -63,7 +78,12 @@ class JobInput:
 
     def dependencies(self, job: Settings) -> dict[str, str]:
         """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
-        return code_digests(job)
+        digests = code_digests(job)
+        if self._grade_files:
+            digests["input.grades"] = self._grades_fingerprint
+        if job.exclude_tasks is not None:
+            digests["exclude_tasks"] = fingerprint_of(find_files("exclude_tasks", [job.exclude_tasks]))
+        return digests
 
     def entries_to_compare_with(self, earlier: RunFolder) -> list[InputEntry]:
         """As much of `entries` as a key needs. Unread files are only hashed: `earlier` knows what else counts."""
@@ -95,7 +115,7 @@ class JobInput:
     @property
     def notes(self) -> list[str]:
         """The readers' sentences for the run's summary."""
-        return self._first_pass.notes
+        return [*self._first_pass.notes, *self._grade_notes]
 
     @property
     def passed_over(self) -> dict[str, str]:

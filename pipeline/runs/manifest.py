@@ -105,6 +105,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     status: Status
     records: int
     decisions: dict[str, int]
+    filtered_by: dict[str, int] = {}
     counted: int
     failures: int
     trips: tuple[Trip, ...]

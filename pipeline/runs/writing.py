@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
-import polars as pl
 
-from pipeline.config.policy import Policy
 from pipeline.config.settings import Settings
 from pipeline.runs.decisions import write_decision_files
 from pipeline.runs.destination import Destination
@@ -15,39 +13,16 @@ from pipeline.runs.keys import run_key
 from pipeline.runs.manifest import InputEntry, Manifest, StoredFiles
 from pipeline.runs.payload.admitted import Admitted, write_admitted
 from pipeline.runs.payload.plan import columns_to_plan, in_batch_order, make_plan
-from pipeline.stages.arithmetic import finite
-from pipeline.stages.cautions import cautions
+from pipeline.stages.counting import count_totals
 from pipeline.stages.decide import Outcome, decide
 from pipeline.stages.error_kinds import failure_causes
-from pipeline.stages.failure_limit import COUNTED, IS_FAILURE
+from pipeline.stages.failure_limit import IS_FAILURE
 from pipeline.stages.groups import group_fields
-from pipeline.stages.totals import Caution, Totals
 from pipeline.vocabulary import DECISIONS
 
 
 def count_decisions(counts: Counter[str]) -> dict[str, int]:
     return {decision: counts[decision] for decision in DECISIONS if counts[decision]}
-
-
-def _totals(outcome: Outcome, policy: Policy) -> Totals:
-    records = outcome.records
-    admitted_reward = pl.col("training_reward").filter(pl.col("batch_id").is_not_null())
-    counted, failures, mean = records.select(
-        COUNTED.sum().alias("counted"), IS_FAILURE.sum(), finite(admitted_reward.mean()).fill_nan(None)
-    ).row(0)
-    last_group, last_batch = outcome.groups.select(
-        pl.col("group_index", "batch_id").max().cast(pl.Int64).fill_null(-1)
-    ).row(0)
-    return Totals(
-        records=records.height,
-        decisions=count_decisions(Counter(dict(records["decision"].value_counts().iter_rows()))),
-        counted=counted,
-        failures=failures,
-        groups=last_group + 1,
-        batches=last_batch + 1,
-        mean_training_reward=mean and float(f"{mean:.10g}"),
-        cautions=msgspec.convert(cautions(outcome, policy), tuple[Caution, ...]),
-    )
 
 
 def describe_outcome(
@@ -59,7 +34,7 @@ def describe_outcome(
         key=run_key(settings, inputs, dependencies),
         settings=settings,
         status=outcome.status,
-        totals=_totals(outcome, settings),
+        totals=count_totals(outcome.records, settings),
         trips=outcome.trips,
         failure_causes=failure_causes(records.lazy().filter(IS_FAILURE)) if outcome.trips else (),
         group_fields=list(group_fields(records, settings)) if records.height else (),

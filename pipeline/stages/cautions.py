@@ -1,63 +1,127 @@
-"""What a run's summary should point out: outcomes that follow the settings but are often not what was meant."""
+"""What a run's summary should point out: outcomes that follow the settings but are often not what was meant.
 
-from typing import Any
+Each check is given decided records, with whole groups, and returns a caution whose count may be 0.
+"""
+
+from collections.abc import Callable
 
 import polars as pl
 
 from pipeline.config.policy import Policy
-from pipeline.stages.decide import Outcome
+from pipeline.stages.arithmetic import is_flat
+from pipeline.stages.decisions import decided_as
 from pipeline.stages.endings import UNUSABLE, describe_unusable
 from pipeline.stages.groups import is_ungrouped
-from pipeline.stages.tally import Tally, of_its_group
-from pipeline.wording import including_flag
+from pipeline.stages.tally import Tally, group_count, of_its_group
+from pipeline.stages.totals import Caution
+from pipeline.wording import setting
 
-_MESSAGES = {
-    "unusable": "Records that can't be used: {count}. {unusable}",
-    "ungrouped": "Records with no task_id or group_id, and so no advantage: {count}. "
-    "Map one with input.columns.task_id=<field>, or set groups.by=[<field>].",
-    "all_alone": "Every group has one record, so every advantage is 0. "
-    "If attempts at one task differ in a part of the group key, set groups.by=[task_id].",
-    "oversized_groups": "Groups larger than groups.size={size}: {count}. "
-    "If separate samplings were merged, add the field that tells them apart to groups.by.",
-    "no_contrast": "Admitted groups with no contrast, which teach nothing: {count}. "
-    "train_on_zero_advantage=false leaves out groups whose rewards are all alike.",
-    "zero_outranks": "Groups where an included 0 outranks a finished attempt with a negative reward: {count}. "
-    "reward.range=[low,high] maps real rewards onto 0 to 1.",
-    "included_passed": "Included records that had passed, yet train at 0: {count}. {flags} leaves them out.",
-}
+_ADMITTED = decided_as("admitted")
+_INCLUDED = _ADMITTED & pl.col("included")
 
 
-def cautions(outcome: Outcome, policy: Policy) -> list[dict[str, Any]]:
-    admitted = pl.col("decision") == "admitted"
-    passed = admitted & pl.col("included") & (pl.col("reward") >= 1)
-    ungrouped, included_passed, endings = outcome.records.select(
-        ungrouped=(admitted & is_ungrouped(outcome.records, policy)).sum(),
-        passed=passed.sum(),
-        endings=pl.col("ending").filter(passed).unique().cast(pl.String).implode(),
-    ).row(0)
-    groups = outcome.groups
-    sizes = Tally(outcome.records, pl.lit(1), groups.height).count()
-    outranked = admitted & pl.col("included") & of_its_group(groups["low"] < 0)
-    counts = {
-        "all_alone": groups.height if groups.height > 1 and sizes.max() == 1 else 0,
-        "oversized_groups": (sizes > policy.groups.size).sum() if policy.groups.size else 0,
-        "no_contrast": groups.select((admitted & pl.col("flat")).sum()).item() - ungrouped,
-        "zero_outranks": outcome.records.select(pl.col("group_key").filter(outranked).n_unique()).item(),
-    }
-    if counts["all_alone"]:
-        counts["no_contrast"] = 0
-    if ungrouped:
-        counts["all_alone"] = 0
-    unusable = describe_unusable(outcome.records)
-    counts["unusable"] = unusable and outcome.records.select(UNUSABLE.sum()).item()
-    counts |= {"ungrouped": ungrouped, "included_passed": included_passed}
-    flags = " ".join(sorted({f"{including_flag(ending, dict(policy))}=false" for ending in endings}))
-    return [
-        {
-            "code": code,
-            "count": counts[code],
-            "message": text.format(count=f"{counts[code]:,}", size=policy.groups.size, flags=flags, unusable=unusable),
-        }
-        for code, text in _MESSAGES.items()
-        if counts[code]
-    ]
+def _caution(code: str, subject: str, count: int, advice: str) -> Caution:
+    return Caution(code=code, count=count, message=f"{subject}: {count:,}. {advice}")
+
+
+def _count(records: pl.DataFrame, condition: pl.Expr) -> int:
+    return int(records.select(condition.sum()).item())
+
+
+def _unusable(records: pl.DataFrame, policy: Policy) -> Caution:
+    count = _count(records, UNUSABLE)
+    return _caution("unusable", "Records that can't be used", count, describe_unusable(records) or "")
+
+
+def _ungrouped(records: pl.DataFrame, policy: Policy) -> Caution:
+    return _caution(
+        "ungrouped",
+        "Records with no task_id or group_id, and so no advantage",
+        _count(records, _ADMITTED & is_ungrouped(records, policy) & pl.col("advantage").is_null()),
+        "Map one with input.columns.task_id=<field>, or name the fields that a group shares in groups.by.",
+    )
+
+
+def _oversized_groups(records: pl.DataFrame, policy: Policy) -> Caution:
+    count = 0
+    if policy.groups.size:
+        count = int((Tally(records, pl.lit(1), group_count(records)).count() > policy.groups.size).sum())
+    return _caution(
+        "oversized_groups",
+        f"Groups larger than groups.size={policy.groups.size}",
+        count,
+        "If separate samplings were merged, add the field that tells them apart to groups.by.",
+    )
+
+
+def _no_contrast(records: pl.DataFrame, policy: Policy) -> Caution:
+    grouped = _ADMITTED & ~is_ungrouped(records, policy)
+    if policy.advantage.estimator == "none":
+        rewards = Tally(records, pl.when(grouped).then("shaped_reward"), group_count(records))
+        count = pl.select(is_flat(pl.lit(rewards.min()), pl.lit(rewards.max())).sum()).item()
+    else:
+        largest = Tally(records, pl.when(grouped).then(pl.col("advantage").abs()), group_count(records)).max()
+        count = int((largest == 0).sum())
+    if count > 1 and records["group_key"].count() == group_count(records):
+        return _caution(
+            "all_alone",
+            "Every group has one record, so it has nothing to be compared with. Such groups",
+            count,
+            f"If attempts at one task differ in a part of the group key, set {setting('groups.by', ['task_id'])}.",
+        )
+    return _caution(
+        "no_contrast",
+        "Admitted groups with no contrast, which teach nothing",
+        count,
+        "train_on_zero_advantage=false leaves out groups whose rewards are all alike.",
+    )
+
+
+def _zero_outranks(records: pl.DataFrame, policy: Policy) -> Caution:
+    count = 0
+    if _count(records, pl.col("training_reward") < 0):
+        lowest = Tally(records, pl.col("training_reward"), group_count(records)).min()
+        outranking = _INCLUDED & of_its_group(lowest < 0)
+        count = records.select(pl.col("group_key").filter(outranking).n_unique()).item()
+    return _caution(
+        "zero_outranks",
+        "Groups where an included 0 outranks a finished attempt with a negative reward",
+        count,
+        f"reward.range maps real rewards onto 0 to 1, as in {setting('reward.range', [-1, 1])}.",
+    )
+
+
+def _included_passed(records: pl.DataFrame, policy: Policy) -> Caution:
+    endings = records.select(pl.col("ending").filter(_INCLUDED & (pl.col("reward") >= 1))).to_series()
+    flags = sorted({f"{policy.including_flag(ending)}=false" for ending in endings.unique()})
+    subject = "Included records that had passed, yet train at 0"
+    return _caution("included_passed", subject, len(endings), f"{' '.join(flags)} leaves them out.")
+
+
+def _penalties_unused(records: pl.DataFrame, policy: Policy) -> Caution:
+    count = 0
+    if policy.advantage.estimator == "gdpo" and policy.penalty.names:
+        count = _count(records, _ADMITTED & (pl.col("shaped_reward") != pl.col("training_reward")))
+    return _caution(
+        "penalties_unused",
+        "Records with a penalty, which gdpo's advantage doesn't see",
+        count,
+        "gdpo compares reward components only, so record the cost as one.",
+    )
+
+
+_CHECKS: tuple[Callable[[pl.DataFrame, Policy], Caution], ...] = (
+    _unusable,
+    _ungrouped,
+    _oversized_groups,
+    _no_contrast,
+    _zero_outranks,
+    _included_passed,
+    _penalties_unused,
+)
+
+
+def find_cautions(records: pl.DataFrame, policy: Policy) -> tuple[Caution, ...]:
+    """The cautions that these records give cause for."""
+    found = (check(records, policy) for check in _CHECKS)
+    return tuple(caution for caution in found if caution.count)

@@ -4,26 +4,13 @@ import polars as pl
 
 from pipeline.config.policy_sections import Reading
 from pipeline.errors import Refused
-from pipeline.stages.columns import by_word, field
-from pipeline.vocabulary import IDENTITY, is_platform_ending
+from pipeline.stages.columns import UNDECIDED, by_word, field
+from pipeline.vocabulary import GLOBAL_ID, HAS_MESSAGES, HAS_TOKENS, IDENTITY, is_platform_ending
 from pipeline.wording import place_of
 
-
-def _refuse_conflicts(copies: pl.DataFrame, identity: list[str]) -> None:
-    finished = copies.filter(pl.col("decision").is_null(), pl.col("ending") == "done", pl.col("reward").is_not_null())
-    results = finished.with_columns(output_tokens=field(copies, "output_tokens")).unique(
-        [*identity, "reward", "output_tokens"], keep="first", maintain_order=True
-    )
-    conflicts = results.filter(pl.len().over(identity) > 1)
-    if conflicts.is_empty():
-        return
-    one, other = conflicts.sort(pl.col("@position").min().over(identity), "@position").head(2).to_dicts()
-    differing = "reward" if one["reward"] != other["reward"] else "output_tokens"
-    raise Refused(
-        f"{place_of(one)} and {place_of(other)} both finish trajectory {one['trajectory_id']!r}, with {differing} "
-        f"{one[differing]} and {other[differing]}. If the later one is a regrade, set input.on_conflict=latest. "
-        "If they are two rollouts with one id, set input.on_conflict=keep_all."
-    )
+_POSITION = "@position"
+# Equal for the copies of one trajectory.
+_IDENTITY = "@identity"
 
 
 def _all_differ(hashes: pl.Series) -> bool:
@@ -32,39 +19,80 @@ def _all_differ(hashes: pl.Series) -> bool:
     return not (ordered[1:] == ordered[:-1]).any()
 
 
-def mark_duplicates(frame: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
+def _identity(records: pl.DataFrame, within: tuple[str, ...]) -> pl.Expr:
+    """An id that its tool makes unique in the world is enough alone. Any other needs the fields around it."""
+    others = [pl.col(name) for name in IDENTITY if name != "trajectory_id" and name in records]
+    if GLOBAL_ID in records:
+        is_global = pl.col(GLOBAL_ID).cast(pl.Boolean).fill_null(False)
+        others = [pl.when(~is_global).then(other) for other in others]
+    return pl.struct("trajectory_id", *others, *within)
+
+
+def _refuse_conflicts(copies: pl.DataFrame) -> None:
+    finished = copies.filter(UNDECIDED, pl.col("ending") == "done", pl.col("reward").is_not_null())
+    finished = finished.with_columns(output_tokens=field(copies, "output_tokens"))
+    results = finished.unique([_IDENTITY, "reward", "output_tokens"], keep="first", maintain_order=True)
+    conflicts = results.filter(pl.len().over(_IDENTITY) > 1)
+    if conflicts.is_empty():
+        return
+    one, other = conflicts.sort(pl.col(_POSITION).min().over(_IDENTITY), _POSITION).head(2).to_dicts()
+    differing = "reward" if one["reward"] != other["reward"] else "output_tokens"
+    raise Refused(
+        f"{place_of(one)} and {place_of(other)} both finish trajectory {one['trajectory_id']!r}, with {differing} "
+        f"{one[differing]} and {other[differing]}. If the later one is a whole new copy, set input.on_conflict=latest; "
+        "if it is only a grade, name its file in input.grades. If they are two rollouts with one id, set "
+        "input.on_conflict=keep_all."
+    )
+
+
+def _refuse_bare_grades(ranked: pl.DataFrame) -> None:
+    """A grade with no conversation or tokens would take the place of the rollout that it grades, and lose it."""
+    flags = [pl.col(name).cast(pl.Boolean).fill_null(False) for name in (HAS_MESSAGES, HAS_TOKENS) if name in ranked]
+    if not flags:
+        return
+    has_rollout = pl.any_horizontal(flags)
+    is_bare_grade = ~has_rollout & (pl.col("ending") == "done") & pl.col("reward").is_not_null()
+    bare = ranked.filter(pl.col(_IDENTITY).is_last_distinct(), is_bare_grade, has_rollout.any().over(_IDENTITY))
+    if bare.height:
+        first = bare.row(0, named=True)
+        raise Refused(
+            f"{place_of(first)} has a grade for trajectory {first['trajectory_id']!r} but no messages or tokens, so "
+            "it would replace the rollout by a bare grade. Name its file in input.grades, and not in input.path."
+        )
+
+
+def mark_duplicates(records: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
     """Ready beats not ready, then a platform ending beats any other, then the latest wins.
 
     Copies must also agree in the columns `within`.
     """
-    if "trajectory_id" not in frame or reading.on_conflict == "keep_all":
-        return frame
-    identity = [name for name in (*IDENTITY, *within) if name in frame]
+    if "trajectory_id" not in records or reading.on_conflict == "keep_all":
+        return records
     # The hash only narrows the search: candidates are compared by value below.
-    hashes = frame["trajectory_id"].hash()
+    hashes = records["trajectory_id"].hash()
     if _all_differ(hashes):
-        return frame
-    copies = frame.with_row_index("@position").filter(
-        hashes.is_duplicated(), pl.col("trajectory_id").is_not_null(), pl.col("decision").ne_missing("invalid")
-    )
-    if reading.on_conflict == "refuse":
-        _refuse_conflicts(copies, identity)
-    ready = pl.col("decision").ne_missing("pending")
+        return records
+    is_candidate = pl.col("trajectory_id").is_not_null() & pl.col("decision").ne_missing("invalid")
+    copies = records.with_row_index(_POSITION).filter(hashes.is_duplicated(), is_candidate)
+    copies = copies.with_columns(_identity(copies, within).alias(_IDENTITY))
+    is_ready = pl.col("decision").ne_missing("pending")
     by_platform = by_word("termination_reason", is_platform_ending, pl.Boolean()).fill_null(False)
+    ranked = copies.sort(is_ready, by_platform, _POSITION)
+    if reading.on_conflict == "refuse":
+        _refuse_conflicts(copies)
+    elif not within:  # A gate has taken the copy already, and has no input.grades.
+        _refuse_bare_grades(ranked)
+    survivor = (pl.col(name).last().over(_IDENTITY) for name in ("source", "row"))
     beaten = (
-        copies.sort(ready, by_platform, "@position")
-        .select("@position", *(pl.col(name).last().over(identity) for name in ("source", "row")),
-                survives=pl.struct(identity).is_last_distinct())
-        .filter(~pl.col("survives"))
-        .sort("@position")
-    )  # fmt: skip
-    if beaten.is_empty():
-        return frame
-    details = (
-        frame["detail"].clone() if "detail" in frame else pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+        ranked.with_columns(survivor)
+        .filter(~pl.col(_IDENTITY).is_last_distinct())
+        .select(_POSITION, detail=pl.format("The copy at {}:{} is the one kept.", "source", "row"))
+        .sort(_POSITION)
     )
-    survivors = beaten.select(pl.format("The copy at {}:{} is the one kept.", "source", "row")).to_series()
-    return frame.with_columns(
-        decision=frame["decision"].clone().scatter(beaten["@position"], "duplicate"),
-        detail=details.scatter(beaten["@position"], survivors),
+    if beaten.is_empty():
+        return records
+    details = records["detail"].clone() if "detail" in records else beaten["detail"].clear(records.height)
+    return records.with_columns(
+        decision=records["decision"].clone().scatter(beaten[_POSITION], "duplicate"),
+        detail=details.scatter(beaten[_POSITION], beaten["detail"]),
     )

@@ -1,9 +1,8 @@
 """What some decisions add up to. Manifests hold these, so Polars is not imported."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-
-from pipeline.vocabulary import DECISIONS
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,16 +11,30 @@ class Caution:
 
     code: str
     count: int
+    # `<what is counted>: <count>. <advice>`
     message: str
+
+    def __add__(self, later: "Caution") -> "Caution":
+        count = self.count + later.count
+        return replace(self, count=count, message=self.message.replace(f": {self.count:,}.", f": {count:,}.", 1))
+
+
+def in_rule_order(counts: Mapping[str, int]) -> dict[str, int]:
+    """Counts by decision, in the order in which the rules apply."""
+    from pipeline.stages.rules import DECISIONS
+
+    return {decision: counts[decision] for decision in DECISIONS if counts.get(decision)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Totals:
-    """The counts of a set of decided records. Those of sets that share no group can be added."""
+    """The counts of a set of decided records. Those of sets that share no group or batch can be added."""
 
     records: int = 0
-    # How many records got each decision that occurs, in the order of `DECISIONS`.
+    # How many records got each decision that occurs, in the order of the rules.
     decisions: dict[str, int] = field(default_factory=dict)
+    # How many of the `filtered` ones each of `rules`, `where` and `exclude_tasks` left out.
+    filtered_by: dict[str, int] = field(default_factory=dict)
     # The records that the failure limit counts, and the failures among them.
     counted: int = 0
     failures: int = 0
@@ -31,20 +44,24 @@ class Totals:
     mean_training_reward: float | None = None
     cautions: tuple[Caution, ...] = ()
 
-    def __add__(self, other: "Totals") -> "Totals":
-        counts = Counter(self.decisions) + Counter(other.decisions)
-        shares = [
-            each.mean_training_reward * each.decisions["admitted"] / counts["admitted"]
-            for each in (self, other)
+    def __add__(self, later: "Totals") -> "Totals":
+        decisions = Counter(self.decisions) + Counter(later.decisions)
+        weighted_means = [
+            each.mean_training_reward * (each.decisions["admitted"] / decisions["admitted"])
+            for each in (self, later)
             if each.mean_training_reward is not None
         ]
+        cautions = {caution.code: caution for caution in self.cautions}
+        for caution in later.cautions:
+            cautions[caution.code] = cautions[caution.code] + caution if caution.code in cautions else caution
         return Totals(
-            records=self.records + other.records,
-            decisions={decision: counts[decision] for decision in DECISIONS if counts[decision]},
-            counted=self.counted + other.counted,
-            failures=self.failures + other.failures,
-            groups=self.groups + other.groups,
-            batches=self.batches + other.batches,
-            mean_training_reward=sum(shares) if shares else None,
-            cautions=other.cautions or self.cautions,
+            records=self.records + later.records,
+            decisions=in_rule_order(decisions),
+            filtered_by=dict(Counter(self.filtered_by) + Counter(later.filtered_by)),
+            counted=self.counted + later.counted,
+            failures=self.failures + later.failures,
+            groups=self.groups + later.groups,
+            batches=self.batches + later.batches,
+            mean_training_reward=sum(weighted_means) if weighted_means else None,
+            cautions=tuple(cautions.values()),
         )

@@ -6,10 +6,11 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline import admit
+from pipeline import Policy, admit
 from pipeline.config.settings import Settings
 from pipeline.runs.job import run_job
-from pipeline.vocabulary import ADDED_COLUMNS, DECISIONS
+from pipeline.stages.rules import DECISIONS
+from pipeline.vocabulary import ADDED_COLUMNS
 from tests.rules.strategies import POLICIES, RECORDS
 from tests.support import admitted, decisions, write_jsonl
 
@@ -25,6 +26,8 @@ def test_invariants(records, policy):
     assert (table["shaped_reward"] <= table["training_reward"]).all()
     included = table.filter((pl.col("ending") != "done") | pl.col("reward").is_null())
     assert set(included["training_reward"]) <= {0, None}
+    assert set(table.filter("included")["training_reward"]) <= {0}
+    assert table["reward"].equals(admit(records, Policy(input=policy.input))["reward"])
     in_a_batch = table["decision"] == "admitted"
     assert table["batch_id"].is_not_null().equals(in_a_batch)
     eligible = table.drop_nulls("training_reward")
@@ -49,8 +52,9 @@ def test_files_change_no_decision_and_no_payload(records, policy, cuts, payload)
     records = [each | {"payload": payload, "number": number} for number, each in enumerate(records)]
     with tempfile.TemporaryDirectory() as folder:
         out = run(folder, [records[a:b] for a, b in pairwise([0, *sorted(cuts), 30])], policy)
-        table, by_place = decisions(out), ("source", "row", "trajectory_id", "detail")
-        assert table.drop(by_place).equals(admit(records, policy).drop(by_place))
+        table = decisions(out)
+        in_memory = admit(records, policy).drop("source", "row", "trajectory_id", "detail")
+        assert table.select(in_memory.columns).equals(in_memory)
         order = table.with_row_index().drop_nulls("batch_id").sort("group_index", maintain_order=True)
         if order.height:
             added = order.select(ADDED_COLUMNS).to_dicts()
