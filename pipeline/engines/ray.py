@@ -4,9 +4,11 @@ import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from pipeline.engines.local import Result, Task
+from pipeline.engines.ray_internals import without_metadata_lookup
 from pipeline.errors import AdmitError, Refused
 
 _RETRIES = 5
@@ -16,29 +18,28 @@ def _call(work: Callable[[Task], Result], task: Task) -> Result:
     return work(task)
 
 
-def keep_ray_private() -> None:
-    """Call before starting a node. Ray's API server asks for cloud metadata even with dashboard and statistics off."""
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    from ray._private.node import Node
-
-    Node.start_api_server = lambda *_, **__: None
-
-
 class RayEngine:
+    """Runs tasks on the cluster at `address`, or else on one of its own, on loopback, with `workers` cores."""
+
     def __init__(self, address: str | None, workers: int | None) -> None:
-        if address is None:
-            # Read when Ray is imported. It keeps a cluster of our own on loopback, on Linux too.
+        starts_a_cluster = address in (None, "local")
+        if starts_a_cluster:
+            # Read when Ray is imported. It keeps the cluster on loopback, on Linux too.
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         try:
             import ray
         except ImportError as error:
             raise Refused("engine=ray needs the ray extra. In Admit's checkout, run: pip install '.[ray]'") from error
-        keep_ray_private()
-        own = {"num_cpus": workers, "include_dashboard": False} if address is None else {}
-        try:
-            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
-        except (ConnectionError, ValueError) as error:
-            raise Refused(f"ray.address={address} can't be joined ({error}). Check that its head node is up.") from None
+        init = partial(ray.init, logging_level=logging.ERROR, log_to_driver=False)
+        if starts_a_cluster:
+            with without_metadata_lookup():
+                init("local", num_cpus=workers, include_dashboard=False)
+        else:
+            try:
+                init(address)
+            except (ConnectionError, ValueError) as error:
+                message = f"ray.address={address} can't be joined ({error}). Check that its head node is up."
+                raise Refused(message) from None
         self._ray = ray
         self.workers = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         # A task that is lost with its worker runs again, and writes the same bytes to the same path.
@@ -61,7 +62,9 @@ class RayEngine:
     def map(
         self, work: Callable[[Task], Result], tasks: Sequence[Task], *, in_python: bool = False
     ) -> Iterator[Result]:
+        """Start all tasks now, and give their results in order. Every task has a process to itself."""
         return self._in_order(deque(self._remote.remote(work, task) for task in tasks))
 
     def close(self) -> None:
+        """Leave the cluster, and stop it if it is this engine's own."""
         self._ray.shutdown()

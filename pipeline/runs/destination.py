@@ -112,7 +112,7 @@ class RemoteDestination:
         from pipeline.storage import s3
 
         try:
-            s3.create(f"{self.path}/{MANIFEST}", manifest.encode())
+            s3.put_once(f"{self.path}/{MANIFEST}", manifest.encode())
         except FileExistsError:
             raise Refused(f"Another job finished a run in {self.path} first. Use another prefix.") from None
 

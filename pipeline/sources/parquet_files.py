@@ -34,6 +34,8 @@ def polars_can_read(path: str, source: str) -> bool:
     for name, count in Counter(schema.names).items():
         if count > 1:
             raise Refused(f"{source} has {count} columns named {name}. Rename or remove all but one.")
+    if "//" in path.removeprefix("s3://") and storage.is_remote(path):  # Polars' own S3 client can't ask for it.
+        return False
     return supported_schema(schema) == schema and not _has_unsupported_encodings(footer)
 
 

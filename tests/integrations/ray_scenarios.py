@@ -12,6 +12,7 @@ import polars as pl
 from pipeline import open_run
 from pipeline.cli.main import main
 from pipeline.engines import ray as ray_engine
+from pipeline.engines.ray_internals import without_metadata_lookup
 from pipeline.runs.payload import admitted
 from tests.integrations.s3_server import s3_server
 from tests.support import record, write_jsonl
@@ -64,9 +65,9 @@ def _slowly(work, task):
     return work(task)
 
 
+@without_metadata_lookup()
 def losing_a_node():
     """Two nodes. In each pass over the payload, the second is killed while it runs a task."""
-    ray_engine.keep_ray_private()
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
@@ -82,6 +83,7 @@ def losing_a_node():
         lost.append(work.__name__)
         return results
 
+    ray_engine.without_metadata_lookup = None  # Joining a cluster must not call it.
     ray_engine._call, ray_engine.RayEngine.map = _slowly, start_and_lose_a_node
     assert on_ray("json", "ray", f"ray.address={cluster.address}") == 0
     assert lost == ["scan_task", "write_json_lines"]

@@ -1,7 +1,9 @@
 """An S3-compatible server on loopback, with keys that open nothing else."""
 
 import logging
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 from moto.server import ThreadedMotoServer
@@ -24,3 +26,26 @@ def s3_server():
         yield variables, client
     finally:
         server.stop()
+
+
+class _Forbidding(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(403)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_HEAD = do_PUT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def forbidding_server():
+    """Gives the address of a server on loopback that answers as S3 does to keys without permission."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Forbidding) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

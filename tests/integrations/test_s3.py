@@ -8,7 +8,7 @@ import pytest
 from pipeline import Refused, open_run
 from pipeline.runs import destination
 from pipeline.storage import s3
-from tests.integrations.s3_server import s3_server
+from tests.integrations.s3_server import forbidding_server, s3_server
 from tests.support import SAMPLE, read_jsonl, refusal
 
 
@@ -109,3 +109,41 @@ def test_a_sweep_and_its_questions(cli, bucket):
 @pytest.mark.parametrize("paths", [("s3://absent/in", "out"), ("s3://bucket/in", "s3://absent/out")])
 def test_a_wrong_bucket_is_refused(cli, bucket, paths):
     assert ": NoSuchBucket. Check" in refusal(cli("run", f"input.path={paths[0]}", f"output.dir={paths[1]}"))
+
+
+def test_a_consoles_folders_are_neither_input_nor_foreign(cli, bucket):
+    for key in ("made/in/", "made/in/old.jsonl/", "made/in/day/", "made/out/", "made/out/decisions/"):
+        bucket.put_object(Bucket="bucket", Key=key, Body=b"")
+    bucket.put_object(Bucket="bucket", Key="made/in/day/a.jsonl", Body=SAMPLE.read_bytes())
+    assert cli("run", "input.path=s3://bucket/made/in", "output.dir=s3://bucket/made/out").code == 0
+    stored = open_run("s3://bucket/made/out").manifest
+    assert ([file["source"] for file in stored["inputs"]], stored["passed_over"]) == (["day/a.jsonl"], {})
+
+
+@pytest.mark.parametrize("name", ["r [1]=é.jsonl", "r [1]=é.parquet"])
+def test_a_key_with_two_slashes_is_read(cli, bucket, tmp_path, name):
+    bucket.put_object(Bucket="bucket", Key=f"{tmp_path.name}/in/a é//{name}", Body=FILES[name]())
+    assert cli("run", f"input.path=s3://bucket/{tmp_path.name}/in", "output.dir=out").code == 0
+    run = open_run("out")
+    assert run.manifest["records"] == len(read_jsonl(SAMPLE))
+    assert sum(len(batch.records) for batch in run.batches()) == run.manifest["decisions"]["admitted"]
+
+
+@pytest.mark.parametrize("paths", [("s3://bucket/in", "out"), ("s3://bucket/in/a.jsonl", "out"), (SAMPLE, "s3://b/o")])
+def test_a_403_is_a_refusal(cli, bucket, monkeypatch, paths):
+    monkeypatch.setattr(s3, "_store", s3._store.__wrapped__)
+    with forbidding_server() as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        assert "403 Forbidden" in refusal(cli("run", f"input.path={paths[0]}", f"output.dir={paths[1]}"))
+
+
+def test_a_manifest_that_was_stored_though_the_reply_was_lost(cli, bucket, monkeypatch):
+    put = s3.S3Store.put
+
+    def put_and_retry(store, *arguments, **options):
+        put(store, *arguments, **options)
+        put(store, *arguments, **options)
+
+    monkeypatch.setattr(s3.S3Store, "put", put_and_retry)
+    assert cli("run", "input.path=s3://bucket/in", "output.dir=s3://bucket/lost").code == 0
+    assert (len(list(open_run("s3://bucket/lost").batches())), len(keys(bucket, "lost/"))) == (1, 3)

@@ -53,13 +53,13 @@ def test_batch_order_across_many_shards(cli, monkeypatch, source, files, group_r
 
 def test_json_to_parquet_loses_no_value(cli):
     exact = {
-        "number": [1, 0.5],
+        "number": [1.0, 0.5],
         "long": [2**60, 1],
         "nested": [[{"a": 1, "b": None}], [{"a": 2, "b": "x"}]],
         "late": [None, "x"],
     }
     inexact = {"mixed": [1, "1"], "huge": [2**70, 1], "rounds": [2**60 + 1, 0.5], "ragged": [{"a": 1}, {"b": 1}]}
-    inexact |= {"empty": [{}, {}], "half": ["\ud83d", "x"], "flag": [True, 1]}
+    inexact |= {"empty": [{}, {}], "half": ["\ud83d", "x"], "flag": [True, 1], "int_and_float": [1, 0.5]}
     write_jsonl("in.jsonl", [record(**{name: pair[n] for name, pair in (exact | inexact).items()}) for n in (0, 1)])
     assert "JSON text" in cli("run", "input.path=in.jsonl", "output.dir=out", "output.format=parquet").out
     assert manifest("out")["payload"]["json_text_fields"] == list(inexact)
