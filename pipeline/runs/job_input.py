@@ -73,6 +73,7 @@ class JobInput:
             self._prepared[measures] = records
         for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
             decide(self._prepared[job.measures].head(1), job)
+        self._found.refuse_if_unrecognised(self._first_pass.summaries)
         self.entries = self._first_pass.entries(records)
         logger.info("Read %s from %s", plural(records.height, "record"), plural(len(self.files), "file"))
 

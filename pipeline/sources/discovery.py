@@ -2,134 +2,175 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from posixpath import basename, commonpath, dirname
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+from posixpath import basename
 
 from pipeline import storage
 from pipeline.errors import Refused, did_you_mean
 from pipeline.sources import importers
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
+from pipeline.sources.folder_fields import FolderValue, fields_in
+from pipeline.sources.path_expansion import Expansion, expand
+from pipeline.sources.tasks import FileSummary
+from pipeline.wording import setting
 
 _DIGITS = re.compile("[0-9]+")
-_WILDCARD = re.compile(r"[*?\[]")
+_NAMED_IN_A_REFUSAL = 3
 
 
 @dataclass(frozen=True)
 class Discovery:
+    """The files to read, and those that are not read."""
+
     files: list[InputFile]
-    # Source name to why it is not read.
+    # By source name: why it is not read.
     passed_over: dict[str, str]
+    # Those of them that hold something, in a form that Admit doesn't read.
+    unrecognised: dict[str, str] = field(default_factory=dict)
+
+    def refuse_if_unrecognised(self, summaries: Sequence[FileSummary]) -> None:
+        """Refuse input that gave no record, unless it is really empty. `summaries` are those of its scan."""
+        if any(summary.records for summary in summaries):
+            return
+        on_reading = {self.files[each.file].source: each.passed_over for each in summaries if each.passed_over}
+        if on_reading or self.unrecognised:
+            raise Refused(
+                f"The input holds no record that Admit recognises.{_list_passed_over(on_reading | self.unrecognised)} "
+                "Save one object for each rollout, with a reward and a termination_reason, or name your own fields, "
+                f"as in {setting('input.columns.reward', 'score')}."
+            )
+
+
+def _list_passed_over(reasons: Mapping[str, str]) -> str:
+    if not reasons:
+        return ""
+    listed = ", ".join(f"{source} ({why})" for source, why in islice(reasons.items(), _NAMED_IN_A_REFUSAL))
+    others = len(reasons) - _NAMED_IN_A_REFUSAL
+    return f" Passed over: {listed}" + (f", and {others:,} more." if others > 0 else ".")
 
 
 def natural_order(name: str) -> tuple[str, str]:
-    """Numbers compare by value, and a folder's files stay together."""
+    """A sort key by which numbers compare by value, and a folder's files stay together."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(40), name).replace("/", "\0"), name
 
 
-def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """Whether a glob pattern names this file, or a folder above it."""
-    if not pattern or not parts:
-        return not pattern
-    if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+class _Names:
+    """What a path says of its file, seen from the innermost folder that holds all the input."""
+
+    def __init__(self, expansions: Sequence[Expansion]) -> None:
+        roots = [each.root.rstrip("/").split("/") for each in expansions]
+        shared_parts = takewhile(lambda parts: len(set(parts)) == 1, zip(*roots, strict=False))
+        self._depth = len(list(shared_parts))
+        # That folder's own name counts if it was given, and not if it merely holds what was.
+        was_given = any(
+            len(root) == self._depth and not each.is_single_file for root, each in zip(roots, expansions, strict=True)
+        )
+        self._first_with_fields = self._depth - 1 if was_given else self._depth
+
+    def source(self, path: str) -> str:
+        return _printable("/".join(path.split("/")[self._depth :]))
+
+    def fields(self, path: str) -> dict[str, FolderValue]:
+        *folders, name = _printable(path).split("/")
+        return fields_in(folders[self._first_with_fields :], name)
 
 
-def _is_folder(path: str) -> bool:
-    return not storage.exists(path) and any(storage.walk(path)) if storage.is_remote(path) else os.path.isdir(path)
-
-
-def _run_folders(entries: Iterable[storage.Entry]) -> list[str]:
-    manifests = (entry.path for entry in entries if basename(entry.path) == "manifest.json")
-    marks = (b'"format_version"', b'"decisions"')
-    return [dirname(path) for path in manifests if all(mark in storage.read(path) for mark in marks)]
-
-
-def _expand(given: str) -> tuple[str, list[storage.Entry], list[str]]:
-    """The folder that names are relative to, the files, and the run folders that were left out."""
-    path = storage.absolute(given)
-    root, pattern = path, []
-    if not _is_folder(path):
-        if storage.exists(path):
-            if not storage.is_remote(path) and not os.path.isfile(path):
-                raise Refused(
-                    f"input.path={given} is a pipe or device, and Admit reads its input twice. Save it first."
-                )
-            return dirname(path), [storage.stat(path)], []
-        while _WILDCARD.search(root) and not (os.path.isdir(root) and root != path):
-            root = dirname(root)
-        pattern = path[len(root) :].strip("/").split("/")
-        if root == path or not _is_folder(root):
-            beside = os.listdir(dirname(path)) if os.path.isdir(dirname(path)) else []
-            raise Refused(
-                f"input.path={given} does not exist.{did_you_mean(basename(path), beside) or ' Check the path.'}"
-            )
-    entries = list(storage.walk(root))
-    runs = [run for run in _run_folders(entries) if run != root or not pattern]
-    if root in runs:
-        raise Refused(f"input.path={given} is a run folder. Give the rollouts that it was made from.")
-    inside_runs = tuple(f"{run}/" for run in runs)
-    entries = [entry for entry in entries if not entry.path.startswith(inside_runs)]
-    if pattern:
-        entries = [entry for entry in entries if _matches(entry.path[len(root) :].strip("/").split("/"), pattern)]
-        if not entries:
-            raise Refused(f"input.path={given} matches no file. Check the pattern.")
-    return root, entries, runs
+def _printable(path: str) -> str:
+    """With the bytes of a name that is not UTF-8 spelt out."""
+    return path.encode(errors="backslashreplace").decode()
 
 
 def _forced_kind(format: str) -> Kind | None:
-    if format not in (known := ("auto", *KINDS, *importers.NAMES)) or format == "eval":
+    known = ("auto", *KINDS, *importers.NAMES)
+    if format not in known or format == "eval":
         raise Refused(f"input.format={format} is not a format.{did_you_mean(format, known)} Known: {', '.join(known)}.")
     return None if format == "auto" else KINDS.get(format, "json")
 
 
-def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
+def _kind_by_name(path: str) -> Kind | None:
+    return KINDS.get(suffixes(path)[0])
+
+
+def _identity(path: str) -> object:
+    """Equal for two paths that lead to one file."""
+    found = os.stat(path)
+    return (found.st_dev, found.st_ino) if found.st_nlink > 1 else os.path.realpath(path)
+
+
+def _precedence(file: InputFile) -> tuple[int, int]:
+    """Of the paths to one file, the one that says most of its records is read, and then the one with fewest links."""
+    parts = file.path.split("/")
+    links = sum(os.path.islink("/".join(parts[:end])) for end in range(1, len(parts) + 1))
+    return -len(file.folder_fields), links
+
+
+def _extra_paths(files: Sequence[InputFile]) -> dict[str, str]:
+    """By source name: the paths that lead to a file which is read by another, such as a `latest` link."""
+    by_stamp: dict[str, list[InputFile]] = {}
+    for file in files:
+        if not storage.is_remote(file.path):
+            by_stamp.setdefault(file.stamp, []).append(file)
+    extra = {}
+    # Paths to one file have one stamp, so no other path needs a closer look.
+    for alike in (group for group in by_stamp.values() if len(group) > 1):
+        chosen: dict[object, InputFile] = {}
+        for file in sorted(alike, key=_precedence):
+            first = chosen.setdefault(_identity(file.path), file)
+            if first is not file:
+                extra[file.source] = f"the same file as {first.source}"
+    return extra
+
+
+def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str) -> Discovery:
+    """The files of a kind that is to be read. A file that was given by name is read whatever its extension."""
     forced = _forced_kind(format)
-    expanded = [_expand(path) for path in paths]
-    roots = [root for root, _, _ in expanded]
-    mixed = len({storage.is_remote(root) for root in roots}) > 1
-    # `commonpath` folds the two slashes of s3://, so the prefix is measured in path segments.
-    shared = 0 if mixed else len(commonpath(roots).rstrip("/").split("/")) + storage.is_remote(roots[0])
-
-    def source_of(path: str) -> str:
-        return "/".join(path.split("/")[shared:]).encode(errors="backslashreplace").decode()
-
-    named = set(map(storage.absolute, paths))
-    passed_over = {source_of(run): "a run folder" for _, _, runs in expanded for run in runs}
-    files: dict[str, InputFile] = {}
-    entries = {entry.path: entry for _, found, _ in expanded for entry in found}
-    for path, size, stamp in sorted(entries.values(), key=lambda entry: natural_order(entry.path)):
-        source, kind = source_of(path), KINDS.get(suffixes(path)[0])
-        if path in named:
+    named = {each.entries[0].path for each in expansions if each.is_single_file}
+    entries = {entry.path: entry for each in expansions for entry in each.entries}
+    format_replaces_extensions = format in KINDS and not any(map(_kind_by_name, entries))
+    found = Discovery([], {})
+    for path in sorted(entries, key=natural_order):
+        source = names.source(path)
+        kind = _kind_by_name(path)
+        if path in named or (format_replaces_extensions and not basename(path).startswith("_")):
             kind = forced or kind
-            if kind is None:
-                raise Refused(f"{source} has no extension that Admit knows. Say what it is, as in input.format=jsonl.")
-        elif forced and kind and kind != forced:
-            passed_over[source] = f"not {format}"
+        if kind is None and path in named:
+            raise Refused(f"{source} has no extension that Admit knows. Say what it is, as in input.format=jsonl.")
+        entry = entries[path]
+        if kind is not None and forced in (None, kind):
+            fields = tuple(names.fields(path).items())
+            found.files.append(
+                InputFile(path, source, entry.size, entry.stamp, kind, named=path in named, folder_fields=fields)
+            )
             continue
-        elif kind is None and format in KINDS and not any(suffixes(other)[0] in KINDS for other in entries):
-            kind = forced
-        # A link such as `latest` would otherwise count its records twice.
-        identity = path if storage.is_remote(path) or not os.path.islink(path) else os.path.realpath(path)
-        if kind is None:
-            passed_over[source] = "not a kind of file that Admit reads"
-        elif identity in files or (identity != path and identity in entries):
-            passed_over[source] = "a link to another input"
-        else:
-            files[identity] = InputFile(path, source, size, stamp, kind, path in named)
-    side_files = importers.side_files(list(files.values()), format)
-    chosen = [file for file in files.values() if file.source not in side_files]
-    if not chosen:
+        found.passed_over[source] = "not a kind of file that Admit reads" if kind is None else f"not {format}"
+        if entry.size:
+            found.unrecognised[source] = found.passed_over[source]
+    return found
+
+
+def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
+    """The files that `input.path` and `input.format` stand for, each once. Refuses if there is none to read."""
+    expansions = [expand(path) for path in paths]
+    names = _Names(expansions)
+    found = _by_kind(expansions, names, format)
+    passed_over = {names.source(folder): why for each in expansions for folder, why in each.left_out.items()}
+    passed_over |= found.passed_over | _extra_paths(found.files)
+    files = [file for file in found.files if file.source not in passed_over]
+    passed_over |= importers.side_files(files, format)
+    files = [file for file in files if file.source not in passed_over]
+    if not files:
         raise Refused(
-            f"input.path={', '.join(paths)} holds no rollout files. Admit reads .jsonl, .json, .parquet, .csv, .tsv "
-            "and .eval files, also as .gz or .zst. For another extension, set input.format."
+            f"input.path={', '.join(paths)} holds no rollout files.{_list_passed_over(passed_over)} Admit reads "
+            ".jsonl, .json, .parquet, .csv, .tsv and other tools' result files, also as .gz or .zst. For another "
+            "extension, set input.format."
         )
-    return Discovery(chosen, passed_over | side_files)
+    return Discovery(files, passed_over, found.unrecognised)
 
 
 def refuse_if_changed(files: Iterable[InputFile]) -> None:
+    """Refuse if any of these files is no longer as it was when it was found."""
     for file in files:
         try:
             now = storage.stat(file.path)

@@ -9,8 +9,6 @@ from pipeline.sources.field_types import deciding_column, with_common_types
 from pipeline.sources.request import COMPONENTS, Request, component_columns, dig, is_index
 from pipeline.vocabulary import COMPONENT
 
-series = deciding_column  # TRANSITIONAL
-
 
 def object_column(values: list[Any]) -> pl.Series:
     """A column of Python values, as they are."""

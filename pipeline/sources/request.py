@@ -30,6 +30,8 @@ class Request:
     # Where each field that the token checks read lies. With none, tokens are not checked.
     token_paths: dict[str, str] = field(default_factory=dict)
     messages_path: str | None = None
+    # Whether to say of each record if it has a conversation, so that a bare grade can be told from a rollout.
+    marks_messages: bool = False
     # As the setting `measures` names them.
     measures: tuple[str, ...] = ()
     # Users' functions are looked for from here, wherever a worker was started.
@@ -77,6 +79,7 @@ def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
         ids=tuple(sorted(ids)),
         token_paths=_mapped(TOKEN_FIELDS, reading.columns),
         messages_path=_mapped(["messages"], reading.columns).get("messages"),
+        marks_messages=reading.on_conflict == "latest",
         measures=measures,
         working_folder=os.getcwd() if measures else ".",
         **options,

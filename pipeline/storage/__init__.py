@@ -4,16 +4,22 @@ import io
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import IO, Any, NamedTuple, cast
 
+from pipeline.errors import Refused
+
 BUFFER = 1 << 20
+# With one slash too, as `pathlib` leaves a URL.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 _MOST_PIECES = os.sysconf("SC_IOV_MAX")
 
 
 class Entry(NamedTuple):
+    """A file, as it is at one moment."""
+
     path: str
     size: int
     # Changes whenever the content may have.
@@ -21,11 +27,20 @@ class Entry(NamedTuple):
 
 
 def is_remote(path: str) -> bool:
+    """Whether a path is in S3."""
     return path.startswith("s3://")
 
 
 def absolute(path: str) -> str:
-    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    """A path as a user gave it, in full. Refuses any URL but s3://, which would otherwise become a local folder."""
+    if is_remote(path):
+        return path.rstrip("/")
+    if _URL.match(path):
+        raise Refused(
+            f"{path} is not a local path or an s3:// URL, and Admit knows no other kind. Mount that storage or copy "
+            "the files, and give the local path."
+        )
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _s3() -> Any:
@@ -35,6 +50,7 @@ def _s3() -> Any:
 
 
 def stat(path: str) -> Entry:
+    """A file's size and stamp. Raises FileNotFoundError if there is none."""
     if is_remote(path):
         return Entry(*_s3().stat(path))
     found = os.stat(path)
@@ -55,6 +71,7 @@ def strict_stamp(path: str, stamp: str) -> str:
 
 
 def exists(path: str) -> bool:
+    """Whether there is such a file, or such a local folder."""
     try:
         stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -62,25 +79,41 @@ def exists(path: str) -> bool:
     return True
 
 
-def walk(folder: str) -> Iterator[Entry]:
-    """Every file below a folder, hidden ones aside. Links are followed, each folder once."""
+def walk(folder: str, is_left_out: Callable[[str], bool] = lambda folder: False) -> Iterator[Entry]:
+    """Every file below a folder, but for hidden ones and those in a folder whose path `is_left_out`.
+
+    Links are followed unless they lead back up, so a file may come by several paths. A broken link comes as a file.
+    """
     if is_remote(folder):
-        found = (Entry(*entry) for entry in _s3().walk(folder))
-        yield from (entry for entry in found if "/." not in entry.path[len(folder.rstrip("/")) :])
+        for entry in _s3().walk(folder):
+            parts = entry.path[len(folder.rstrip("/")) :].split("/")[1:]
+            above = accumulate(parts[:-1], "{}/{}".format, initial=folder.rstrip("/"))
+            if not any(part.startswith(".") for part in parts) and not any(map(is_left_out, islice(above, 1, None))):
+                yield entry
+    else:
+        yield from _walk_local(folder, is_left_out, ())
+
+
+def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[str, ...]) -> Iterator[Entry]:
+    """`above` holds the real paths of the folders on the way here."""
+    real = os.path.join(os.path.realpath(folder), "")
+    if any(path.startswith(real) for path in above):
         return
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        visible = (name for name in sorted(folders) if not name.startswith("."))
-        folders[:] = [name for name in visible if os.path.realpath(f"{parent}/{name}") not in seen]
-        yield from (stat(os.path.join(parent, name)) for name in names if not name.startswith("."))
+    for name in sorted(os.listdir(folder)):
+        path = os.path.join(folder, name)
+        if name.startswith("."):
+            continue
+        if os.path.isfile(path):
+            yield stat(path)
+        elif os.path.isdir(path):
+            if not is_left_out(path):
+                yield from _walk_local(path, is_left_out, (*above, real))
+        elif os.path.islink(path):
+            yield Entry(path, 0, path)
 
 
 def open_raw(path: str) -> io.RawIOBase:
+    """Open a file for reading, without a buffer."""
     return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
 
 
@@ -104,16 +137,19 @@ def read_exactly(file: io.RawIOBase, offset: int, buffer: memoryview) -> bool:
 
 
 def open_read(path: str, raw: io.RawIOBase | None = None) -> io.BufferedReader:
+    """Open a file for reading. `raw` is the file, if it is open already."""
     return io.BufferedReader(raw or open_raw(path), 8 * BUFFER if is_remote(path) else 1 << 16)
 
 
 def read(path: str) -> bytes:
+    """A whole file."""
     with open_read(path) as stream:
         return stream.read()
 
 
 @contextmanager
 def open_write(path: str) -> Iterator[IO[bytes]]:
+    """Open a file for writing, in place of any that is there."""
     with io.BufferedWriter(_s3().Writer(path) if is_remote(path) else io.FileIO(path, "w"), BUFFER) as stream:
         try:
             yield stream

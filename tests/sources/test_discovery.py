@@ -51,3 +51,45 @@ def test_path_fields(cli, tree):
 )
 def test_a_path_without_rollouts_is_refused(cli, tree, path, cause):
     assert cause in refusal(cli("run", f"input.path={path}", "output.dir=out"))
+
+
+def test_a_file_is_read_once_by_its_own_path(cli):
+    write_jsonl("in/monday/deep/a.jsonl", [record()])
+    write_jsonl("outside/b.jsonl", [record()])
+    Path("in/a").mkdir()
+    links = {"a/latest": "../monday", "gone": "nowhere", "up": "..", "x": "../outside", "y": "../outside"}
+    for link, target in links.items():
+        os.symlink(target, f"in/{link}")
+    os.link("in/monday/deep/a.jsonl", "in/tuesday.jsonl")
+    cli("run", "input.path=[in,in/y]", "output.dir=out")
+    assert decisions("out")["source"].to_list() == ["monday/deep/a.jsonl", "x/b.jsonl"]
+    assert manifest("out")["passed_over"]["y/b.jsonl"] == "the same file as x/b.jsonl"
+
+
+@pytest.mark.parametrize(("path", "records"), [("_in", 1), ("_in/**/*.jsonl", 1), ("_in/_t*/*", 2), ("_in/_tmp", 2)])
+def test_a_folder_that_starts_with_an_underscore_is_read_only_if_named(cli, path, records):
+    write_jsonl("_in/_a.jsonl", [record()])
+    write_jsonl("_in/_tmp/0/a.jsonl", [record(), record()])
+    cli("run", f"input.path={path}", "output.dir=out")
+    assert manifest("out")["records"] == records
+
+
+@pytest.mark.parametrize("name", ["rollout.json", "rollouts.pkl"])
+def test_unrecognised_files_are_refused_and_empty_ones_are_not(cli, name):
+    write_jsonl("in/empty.jsonl", [])
+    Path("in/_SUCCESS").touch()
+    assert cli("run", "input.path=in", "output.dir=a").code == 4
+    for number in range(5):
+        Path(f"in/{number}{name}").write_text('{"result": {"passed": true}}')
+    message = refusal(cli("run", "input.path=in", "output.dir=b"))
+    assert f"0{name} (not a" in message
+    assert "and 2 more" in message
+
+
+@pytest.mark.parametrize("key", ["input.path", "output.dir"])
+@pytest.mark.parametrize("url", ["gs://bucket/a", "hf://datasets/a"])
+def test_an_unknown_scheme_is_refused(cli, key, url):
+    write_jsonl("in.jsonl", [record()])
+    given = {"input.path": "in.jsonl", "output.dir": "out", key: url}
+    assert "s3://" in refusal(cli("run", *map("=".join, given.items())))
+    assert os.listdir() == ["in.jsonl"]

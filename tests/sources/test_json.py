@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pipeline import Policy, Refused, admit
 from pipeline.sources import scan, spans
 from pipeline.sources.files import InputFile, zstd
+from pipeline.sources.json import arrays as json_arrays
 from pipeline.sources.json import collector as json_collector
 from pipeline.sources.json import documents as json_documents
 from pipeline.sources.json import lines as json_lines
@@ -197,6 +198,7 @@ def test_an_array_is_read_as_the_standard_library_does_or_refused(tmp_path_facto
         expected = None
     with pytest.MonkeyPatch.context() as patch, file.open() as stream:
         patch.setattr(json_documents, "CHUNK", chunk)
+        patch.setattr(json_arrays, "CHUNK", chunk)
         try:
             lines = b"".join(json_documents.as_lines(file, stream, "array")).splitlines()
             found = json.dumps([json.loads(line.decode()) for line in lines])
@@ -209,8 +211,8 @@ def test_an_array_is_read_as_the_standard_library_does_or_refused(tmp_path_facto
 def test_an_array_of_alike_records_is_split_without_parsing(cli, monkeypatch, indent):
     records = [record(n % 2, calls=[record()] * 3, text="x" * n) for n in range(200)]
     Path("in.json").write_text(json.dumps(records, indent=indent))
-    monkeypatch.setattr(json_documents, "CHUNK", 1000)
-    monkeypatch.setattr(json_documents, "documents", None)
+    monkeypatch.setattr(json_arrays, "CHUNK", 1000)
+    monkeypatch.setattr(json_documents, "_parsed_values", None)
     with (file := InputFile("in.json", "in.json", 0, "", "json")).open() as stream:
         assert list(map(json.loads, b"".join(json_documents.as_lines(file, stream, "array")).splitlines())) == records
 

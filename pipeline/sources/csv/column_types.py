@@ -21,13 +21,17 @@ _GROUPED = r"^-?[1-9][0-9]{0,2}([.,][0-9]{3})+$"
 
 
 class ColumnTypes:
+    """The forms that each column may still have, which narrow as its values are observed."""
+
     def __init__(self, source: str, header: Header, request: Request) -> None:
-        self.source, self.delimiter = source, header.delimiter
+        self.source = source
+        self.delimiter = header.delimiter
         self.unnamed = {f"column_{index}" for index, name in enumerate(header.names, 1) if not name}
         self.field_of = {path: name for name in SCALAR_FIELDS for path in request.paths.get(name, ())}
         self.field_of |= dict.fromkeys(request.ids, "group_id")
         self._possible: dict[str, set[str]] = {}
-        self._decimals: dict[str, tuple[set[int], bool]] = {}
+        self._decimal_places: dict[str, set[int]] = {}
+        self._has_a_last_zero: set[str] = set()
         self.filled: set[str] = set()
 
     def _number(self, name: str) -> pl.Expr:
@@ -44,7 +48,7 @@ class ColumnTypes:
     def _refuse_ambiguous(self, column: pl.Series) -> None:
         """1.000 tokens in a file with decimal commas, or a reward of 1,000 where commas may group thousands."""
         counts = self.field_of.get(column.name) in COUNT_FIELDS
-        if self.delimiter == "," or not (counts or self.delimiter != ";"):
+        if self.delimiter == "," or (self.delimiter == ";" and not counts):
             return
         grouped = column.filter(column.str.contains(_GROUPED) & (column.str.contains(",") | counts))
         settled = (column.str.contains(_DECIMAL_COMMA) & ~column.str.contains(_GROUPED)).any()
@@ -57,38 +61,47 @@ class ColumnTypes:
     def _loses_digits(self, name: str, number: pl.Series) -> bool:
         """Too many for a float, or a last zero that no fixed format explains, as in the versions 3.9 and 3.10."""
         decimals = number.str.extract(r"\.([0-9]+)$").drop_nulls()
-        lengths, padded = self._decimals.get(name, (set(), False))
-        lengths, padded = lengths | set(decimals.str.len_bytes().unique()), padded or decimals.str.contains(".0$").any()
-        self._decimals[name] = lengths, padded
-        return (padded and len(lengths) > 1) or number.str.contains(_TOO_PRECISE).any()
+        places = self._decimal_places.setdefault(name, set())
+        places.update(decimals.str.len_bytes().unique())
+        if decimals.str.contains(".0$").any():
+            self._has_a_last_zero.add(name)
+        return (name in self._has_a_last_zero and len(places) > 1) or number.str.contains(_TOO_PRECISE).any()
+
+    def _first_forms(self, name: str) -> set[str]:
+        """The forms that a column may have, going by its name."""
+        if self.field_of.get(name) == "reward":
+            return {"decimal", "boolean"}
+        if name in self.field_of and not self._is_numeric_field(name):
+            return {"whole"}
+        return {"integer", "decimal", "boolean"}
+
+    def _rule_out(self, name: str, forms: set[str], text: pl.DataFrame) -> None:
+        number = text.select(self._number(name).unique()).to_series()
+        forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
+        if "decimal" in forms and name not in self.field_of and self._loses_digits(name, number):
+            forms.remove("decimal")
 
     def observe(self, text: pl.DataFrame) -> pl.DataFrame:
         """Rule out the forms that these values don't have, and pass them on."""
         for column in text:
             name = column.name
-            is_word = name in self.field_of and not self._is_numeric_field(name)
-            forms = self._possible.setdefault(name, {"whole"} if is_word else set(_FORMS) - {"whole"})
-            if self.field_of.get(name) == "reward":
-                forms.discard("integer")
+            forms = self._possible.setdefault(name, self._first_forms(name))
             if column.null_count() < len(column):
                 self.filled.add(name)
             if self._is_numeric_field(name):
                 self._refuse_ambiguous(column)
             # Most ids and texts show at once that they are no numbers.
             for part in (text.head(9), text):
-                if not forms:
-                    break
-                number = part.select(self._number(name).unique()).to_series()
-                forms &= {form for form in forms if number.str.contains(_FORMS[form]).all()}
-                if "decimal" in forms and name not in self.field_of and self._loses_digits(name, number):
-                    forms.remove("decimal")
+                if forms:
+                    self._rule_out(name, forms, part)
         return text
 
     def forms(self) -> dict[str, str]:
         """Each column's form, by the values so far."""
         found = {}
         for name, possible in self._possible.items():
-            found[name] = next(filter(possible.__contains__, _FORMS), "text") if name in self.filled else "null"
+            narrowest = next((form for form in _FORMS if form in possible), "text")
+            found[name] = narrowest if name in self.filled else "null"
         return found
 
     def _typed(self, name: str, form: str) -> pl.Expr:
@@ -103,5 +116,6 @@ class ColumnTypes:
         }[form]
 
     def apply(self, text: pl.DataFrame) -> pl.DataFrame:
+        """Cells of text as their columns' types. A column with neither a name nor a value is dropped."""
         typed = {name: self._typed(name, form) for name, form in self.forms().items()}
         return text.with_columns(**typed).drop(self.unnamed - self.filled)

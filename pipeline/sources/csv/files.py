@@ -1,6 +1,5 @@
 """CSV and TSV files become Parquet, which the rest of the job reads like any other."""
 
-from collections import deque
 from collections.abc import Iterable
 from itertools import chain, islice
 
@@ -37,13 +36,15 @@ def to_parquet(file: InputFile, request: Request, target: str) -> dict[int, str]
     with rows_of(file, request) as rows:
         types = ColumnTypes(file.source, rows.header, request)
         frames = map(types.observe, rows.frames())
-        if not (first := list(islice(frames, _CHUNKS_THAT_SUGGEST_TYPES))):
+        first = list(islice(frames, _CHUNKS_THAT_SUGGEST_TYPES))
+        if not first:
             with storage.open_write(target) as out:
                 pl.DataFrame(schema={"reward": pl.Null}).write_parquet(out)
             return {}
         if _write(chain(first, frames), types, target):
             return rows.details
-        deque(frames, maxlen=0)
+        for _ in frames:  # Observe the rest.
+            pass
     with rows_of(file, request) as again:
         _write(again.frames(), types, target)
     return rows.details

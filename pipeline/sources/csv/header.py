@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ SEARCHED_LINES = 50
 
 
 class Header(NamedTuple):
+    """A file's header row, and what it shows of the rows below."""
+
     # Lines above the first record.
     lines: int
     delimiter: str
@@ -24,7 +26,7 @@ class Header(NamedTuple):
     last_cell: str = ""
 
     def is_repeated_by(self, row: Sequence[str]) -> bool:
-        """As where files were joined, or one was appended to."""
+        """Whether a row is this header again, as where files were joined."""
         return row[-1].strip() == self.last_cell and list(map(_key, row)) == list(map(_key, self.names))
 
 
@@ -32,18 +34,25 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).lower()
 
 
+def _candidates(head: list[str]) -> Iterator[Header]:
+    """Each line, split by each delimiter."""
+    for number, line in enumerate(head):
+        for delimiter in _DELIMITERS if line.strip() else ():
+            reader = csv.reader(islice(head, number, None), delimiter=delimiter, skipinitialspace=True)
+            cells = [cell.strip() for cell in next(reader)]
+            yield Header(number + reader.line_num, delimiter, cells)
+
+
 def find_header(source: str, head: list[str], known: Collection[str]) -> Header:
     """The line and delimiter that give the most known field names. `Termination Reason` is `termination_reason`."""
     spelling = {_key(name): name for name in known}
-    candidates = []
-    for number, line in enumerate(head):
-        for delimiter in _DELIMITERS:
-            reader = csv.reader(islice(head, number, None), delimiter=delimiter, skipinitialspace=True)
-            cells = [cell.strip() for cell in next(reader)] if line.strip() else []
-            score = len({_key(cell) for cell in cells} & spelling.keys())
-            candidates.append((score, -number, len(cells), Header(number + reader.line_num, delimiter, cells)))
-    score, _, _, header = max(candidates, key=lambda candidate: candidate[:3])
-    if not score:
+
+    def known_names(header: Header) -> int:
+        return len(set(map(_key, header.names)) & spelling.keys())
+
+    # Of equals, the earliest line wins, and then the delimiter that gives most cells.
+    header = max(_candidates(head), key=lambda each: (known_names(each), -each.lines, len(each.names)), default=None)
+    if header is None or not known_names(header):
         raise Refused(
             f"{source} has no header row that names a field such as termination_reason or reward in its first "
             f"{SEARCHED_LINES} lines. Add one, or map your own names with input.columns.<field>=<name>."

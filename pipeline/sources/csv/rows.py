@@ -37,9 +37,12 @@ def _regular_records(block: bytes, delimiter: int) -> tuple[int, int] | None:
     marks = text[places]
     is_quote = marks == _QUOTE
     inside = np.logical_xor.accumulate(is_quote)
-    if not len(ends := np.flatnonzero((marks == _LF) & ~inside)):
+    ends = np.flatnonzero((marks == _LF) & ~inside)
+    if not len(ends):
         return None
-    marks[ends[-1] :], is_quote[ends[-1] :] = 0, False  # The rest is a later block's.
+    # The rest is a later block's.
+    marks[ends[-1] :] = 0
+    is_quote[ends[-1] :] = False
     opening = places[is_quote & inside]
     if (
         np.isin(text[opening[opening > 0] - 1], (delimiter, _LF, _QUOTE)).all()
@@ -52,16 +55,18 @@ def _regular_records(block: bytes, delimiter: int) -> tuple[int, int] | None:
 
 def _has_an_empty_row(table: pl.DataFrame) -> bool:
     for name in table.columns:
-        if (table := table.filter(~pl.col(name).str.contains(r"\S").fill_null(False))).is_empty():
+        table = table.filter(~pl.col(name).str.contains(r"\S").fill_null(False))
+        if table.is_empty():
             return False
     return True
 
 
 class Rows:
-    """A record of the wrong width is all null, with its fault in `details`."""
+    """Reads the records below a file's header. One of the wrong width is all null, with its fault in `details`."""
 
     def __init__(self, file: InputFile, stream: io.BufferedIOBase, request: Request) -> None:
-        self.file, self.count = file, 0
+        self.file = file
+        self.count = 0
         self.details: dict[int, str] = {}
         if lookup(request.encoding).name != "utf-8":
             stream = io.BufferedReader(
@@ -71,14 +76,14 @@ class Rows:
         head = _lines(b"".join(islice(iter(self._line, b""), SEARCHED_LINES)).removeprefix(BOM_UTF8))
         known = {*FIELDS, *request.column_paths, *request.token_paths.values()}
         known |= {path.partition(".")[0] for path in known}
-        self.header = (
-            find_header(file.source, head[:SEARCHED_LINES], known) if "".join(head).strip() else Header(0, ",", [])
-        )
+        searched = head[:SEARCHED_LINES]
+        self.header = find_header(file.source, searched, known) if "".join(head).strip() else Header(0, ",", [])
         self._schema = {name or f"column_{index}": pl.String for index, name in enumerate(self.header.names, 1)}
         self._read_ahead = "".join(head[self.header.lines :]).encode()
 
     def _line(self) -> bytes:
-        if len(line := self._stream.readline(MAX_RECORD_BYTES)) == MAX_RECORD_BYTES:
+        line = self._stream.readline(MAX_RECORD_BYTES)
+        if len(line) == MAX_RECORD_BYTES:
             raise self.file.too_large(f"after record {self.count:,}")
         return line
 
@@ -95,13 +100,16 @@ class Rows:
 
     def _read_carefully(self, block: bytes) -> pl.DataFrame:
         """By the standard library, which alone reports broken quoting. Reads on to the end of the last record."""
-        lines, rows, lines_read = deque(_lines(block)), [], 0
+        lines = deque(_lines(block))
+        rows = []
+        lines_read = 0
         block_lines = len(lines)
 
         def from_here() -> Iterator[str]:
             while lines:
                 yield lines.popleft()
-                lines.extend(() if lines else _lines(self._line()))
+                if not lines:
+                    lines.extend(_lines(self._line()))
 
         reader = csv.reader(
             from_here(), delimiter=self.header.delimiter, skipinitialspace=self.header.spaced, strict=True
@@ -111,7 +119,8 @@ class Rows:
                 if any(map(str.strip, row)) and not self.header.is_repeated_by(row):
                     rows.append(row if len(row) == len(self._schema) else self._fitted(row))
                     self.count += 1
-                if (lines_read := reader.line_num) >= block_lines:
+                lines_read = reader.line_num
+                if lines_read >= block_lines:
                     break
         except csv.Error as error:
             # An open quote that reaches over several lines may have swallowed other records.
@@ -125,7 +134,10 @@ class Rows:
     def _read_if_regular(self, block: bytes) -> pl.DataFrame | None:
         """By Polars, many times faster, where the quoting is sound and every row is full."""
         delimiter = self.header.delimiter
-        if self.header.spaced or block.startswith(BOM_UTF8) or not (found := _regular_records(block, ord(delimiter))):
+        if self.header.spaced or block.startswith(BOM_UTF8):
+            return None
+        found = _regular_records(block, ord(delimiter))
+        if found is None:
             return None
         length, delimiters = found
         try:
@@ -137,21 +149,29 @@ class Rows:
         like_header = pl.nth(-1).str.strip_chars().fill_null("") == self.header.last_cell
         if any(self.header.is_repeated_by(row) for row in table.filter(like_header).fill_null("").iter_rows()):
             return None
-        self.count, self._read_ahead = self.count + table.height, block[length:]
+        self.count += table.height
+        self._read_ahead = block[length:]
         return table
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        while self._schema and (block := b"".join((self._read_ahead, self._stream.read(_CHUNK_BYTES), self._line()))):
+        """The records, some megabytes at a time. Every cell is text, and an empty one is null."""
+        while self._schema:
+            block = b"".join((self._read_ahead, self._stream.read(_CHUNK_BYTES), self._line()))
+            if not block:
+                return
             table = self._read_if_regular(block)
-            table = self._read_carefully(block) if table is None else table
+            if table is None:
+                table = self._read_carefully(block)
             yield table.with_columns(column.replace("", None) for column in table if (column == "").any())
 
 
 @contextmanager
 def rows_of(file: InputFile, request: Request) -> Iterator[Rows]:
+    """Open a file's records. While they are read, a wrong encoding or broken quoting refuses the file."""
     with file.open() as stream:
         try:
-            yield (rows := Rows(file, stream, request))
+            rows = Rows(file, stream, request)
+            yield rows
         except UnicodeError:
             raise Refused(
                 f"{file.source} is not {request.encoding} text. Save it as CSV UTF-8, or name its encoding, "

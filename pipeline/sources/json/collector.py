@@ -8,14 +8,14 @@ from typing import IO, Any, NamedTuple
 from pipeline import storage
 from pipeline.sources.files import InputFile
 from pipeline.sources.folder_fields import add_to_record
-from pipeline.sources.json.lines import Record, decoder_for, scan_lines
+from pipeline.sources.json.lines import decoder_for, scan_lines
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.packing import PackedColumns
 from pipeline.sources.json.text import CHUNK, Unreadable
 from pipeline.sources.measures.records import measure_records
 from pipeline.sources.request import Request, extract
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
-from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING
+from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING, Record
 
 # Records whose values, as Python objects, stay in the processor's cache.
 _PACKED_TOGETHER = 4096
@@ -25,7 +25,7 @@ class ImportedRecord(NamedTuple):
     """A record that an importer made."""
 
     row: int
-    record: Record
+    record: Record | Unreadable
     # The record as one line, or empty if nothing will be copied.
     text: bytes
     # The ending that its tool gives its termination reason.

@@ -11,11 +11,10 @@ import msgspec
 
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.text import Unreadable, read_record
-from pipeline.sources.measures.records import messages_path, needs_whole_records
+from pipeline.sources.measures.records import marked_path, messages_path, needs_whole_records
 from pipeline.sources.request import Request
-from pipeline.vocabulary import ADDED_COLUMNS
+from pipeline.vocabulary import ADDED_COLUMNS, Record
 
-Record = dict[str, Any] | Unreadable
 # Gives a line's wanted fields, or raises.
 Decoder = Callable[[bytes], Any]
 
@@ -23,7 +22,7 @@ Decoder = Callable[[bytes], Any]
 class Lines(NamedTuple):
     """The records of a chunk. Line numbers count from 0 and offsets from the chunk's start."""
 
-    records: list[Record]
+    records: list[Record | Unreadable]
     numbers: Sequence[int]
     starts: list[int]
     # Up to the closing brace.
@@ -59,7 +58,8 @@ def decoder_for(request: Request, other_fields: Iterable[str] = ()) -> Decoder:
     parsed = filter(None, (*request.column_paths, *ADDED_COLUMNS, *other_fields, messages_path(request)))
     sequences = list[dict[str, msgspec.Raw]] | str | None
     tokens = ((path, sequences if name == "sequences" else msgspec.Raw) for name, path in request.token_paths.items())
-    return _decoder((*zip(parsed, repeat(Any)), *tokens))
+    marked = ((path, msgspec.Raw) for path in filter(None, [marked_path(request)]))
+    return _decoder((*zip(parsed, repeat(Any)), *tokens, *marked))
 
 
 def _is_utf8(text: bytes) -> bool:
@@ -77,7 +77,7 @@ def scan_lines(chunk: bytes, decode: Decoder) -> Lines:
     records: list[Any] = []
     blanks = set()
 
-    def read_slowly(number: int) -> Record:
+    def read_slowly(number: int) -> Record | Unreadable:
         # Files that were joined with `cat` keep their byte-order marks.
         line = lines[number].removeprefix(BOM_UTF8)
         length = line.rfind(b"}")

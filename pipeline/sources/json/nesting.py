@@ -17,6 +17,7 @@ def may_be_too_deep(text: bytes) -> bool:
 
 
 def is_too_deep(record: bytes) -> bool:
+    """Whether a record's JSON text is nested past the limit."""
     if not may_be_too_deep(record):
         return False
     brackets = _STRINGS.sub(b"", record).translate(None, _OTHERS)

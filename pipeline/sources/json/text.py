@@ -14,12 +14,15 @@ from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
 from pipeline.sources.json.nesting import TOO_DEEP
 from pipeline.values import as_json
+from pipeline.vocabulary import Record
 
 Layout = Literal["lines", "array", "objects"]
 CHUNK = 1 << 18
 
 
 class Unreadable(NamedTuple):
+    """Stands for a record that can't be read, and says why."""
+
     detail: str
 
 
@@ -41,13 +44,15 @@ def encode(value: Any) -> bytes:
     return as_json(value).encode()
 
 
-def as_record(value: Any) -> dict[str, Any] | Unreadable:
+def as_record(value: Any) -> Record | Unreadable:
+    """A parsed value as a record, which only an object is."""
     if isinstance(value, dict):
         return value
     return Unreadable(f"it is JSON but not an object: {json.dumps(value)[:40]}")
 
 
-def read_record(line: bytes | memoryview) -> dict[str, Any] | Unreadable:
+def read_record(line: bytes | memoryview) -> Record | Unreadable:
+    """One record from its JSON text. Never raises."""
     try:
         return as_record(parse(line))
     except UnicodeDecodeError:
@@ -63,6 +68,7 @@ def read_record(line: bytes | memoryview) -> dict[str, Any] | Unreadable:
 
 
 def layout_of(file: InputFile, head: bytes) -> Layout:
+    """How a file holds its records, from its first bytes: one a line, in an array, or as indented objects."""
     if head.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
         raise Refused(f"{file.source} is compressed, but its name doesn't say so. Add .gz or .zst to it.")
     first, _, rest = head.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
@@ -81,19 +87,23 @@ def layout_of(file: InputFile, head: bytes) -> Layout:
 def line_chunks(file: InputFile, stream: io.BufferedIOBase, start: int, end: int | None) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, with their offsets: every line that starts in `start:end`."""
     stream.seek(max(start - 1, 0))
-    position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1)) if start else 0
+    position = 0
+    if start:  # The line that begins before `start` is another task's.
+        position = start - 1 + len(stream.readline(MAX_RECORD_BYTES + 1))
     # Small at first, for those who only look at a file's head.
     size = CHUNK // 16 if end is None else CHUNK
-    while (end is None or position < end) and (
-        chunk := stream.read(size if end is None else min(size, end - position))
-    ):
+    while end is None or position < end:
+        chunk = stream.read(size if end is None else min(size, end - position))
+        if not chunk:
+            return
         if not chunk.endswith(b"\n"):
-            begins = chunk.rfind(b"\n") + 1
+            last_line_start = chunk.rfind(b"\n") + 1
             chunk += stream.readline(MAX_RECORD_BYTES + 1)
-            if len(chunk) - begins > MAX_RECORD_BYTES:
-                raise file.too_large(f"at byte {position + begins:,}")
+            if len(chunk) - last_line_start > MAX_RECORD_BYTES:
+                raise file.too_large(f"at byte {position + last_line_start:,}")
         yield position, chunk
-        position, size = position + len(chunk), min(4 * size, CHUNK)
+        position += len(chunk)
+        size = min(4 * size, CHUNK)
 
 
 def last_line_end(file: InputFile) -> int:

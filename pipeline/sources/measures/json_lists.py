@@ -1,5 +1,6 @@
 """Token lists that stay JSON text. Their length and the kind of their values show without parsing them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -31,6 +32,9 @@ class JsonList:
 
     def __len__(self) -> int:
         return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
 
     def tolist(self) -> Any:
         """The parsed values. Arrays and tensors have the same method."""

@@ -1,20 +1,26 @@
 """The token checks and measures of records that are dicts."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import repeat
 from typing import Any
 
+import msgspec
+
+from pipeline.conversations.messages import from_json_text
+from pipeline.sources.json.text import parse
 from pipeline.sources.measures.built_in import BUILT_IN, READ_MESSAGES, Payload
 from pipeline.sources.measures.json_lists import unparsed
 from pipeline.sources.measures.token_checks import TOKEN_HOLDERS, check_tokens
 from pipeline.sources.measures.user_functions import call_on_each
 from pipeline.sources.request import Request, values_at
-from pipeline.vocabulary import HAS_TOKENS, Record
+from pipeline.vocabulary import HAS_MESSAGES, HAS_TOKENS, Record
 
 # Working columns, named by one of these and the measure as `measures` names it. The jobs of a sweep share one reading,
 # so two functions may have one name, and a function that fails must cost only the jobs that use it.
 MEASURE = "@measure:"
 MEASURE_FAULT = "@measure_fault:"
+# The JSON text of a null or an empty list is no longer than this.
+_LONGEST_EMPTY = 16
 
 
 def needs_whole_records(request: Request) -> bool:
@@ -25,6 +31,20 @@ def needs_whole_records(request: Request) -> bool:
 def messages_path(request: Request) -> str | None:
     """Where the conversation lies, if a built-in measure reads it."""
     return None if READ_MESSAGES.isdisjoint(request.measures) else request.messages_path
+
+
+def marked_path(request: Request) -> str | None:
+    """Where the conversation lies, if `HAS_MESSAGES` is wanted."""
+    return request.messages_path if request.marks_messages else None
+
+
+def is_conversation(value: Any) -> bool:
+    """Whether a record's `messages` hold anything. They may be a list, an array, JSON text or the decoder's `Raw`."""
+    if isinstance(value, msgspec.Raw):
+        value = value if len(value) > _LONGEST_EMPTY else parse(bytes(value))
+    if isinstance(value, str) and len(value) <= _LONGEST_EMPTY:
+        value = from_json_text(value)
+    return isinstance(value, Sized) and len(value) > 0
 
 
 def token_fields(columns: dict[str, list[Any]]) -> list[Record]:
@@ -69,6 +89,10 @@ def measure_records(records: Sequence[Record], request: Request, keys: set[str])
     tokens = _token_fields_of(records, keys, request)
     checks = check_tokens(tokens) if tokens else {}
     columns = checks if any(checks.get(HAS_TOKENS, ())) else {}
+    path = marked_path(request)
+    conversations = None if path is None else values_at(records, keys, path)
+    if conversations is not None:
+        columns[HAS_MESSAGES] = list(map(is_conversation, conversations))
     if request.measures:
         path = messages_path(request)
         messages = None if path is None else values_at(records, keys, path)

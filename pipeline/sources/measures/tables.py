@@ -13,7 +13,7 @@ from pipeline.sources.measures.token_checks import TOKEN_HOLDERS
 from pipeline.sources.measures.token_columns import check_token_columns
 from pipeline.sources.raw import column_at
 from pipeline.sources.request import Request, fields_on
-from pipeline.vocabulary import HAS_TOKENS
+from pipeline.vocabulary import HAS_MESSAGES, HAS_TOKENS
 
 # As Python objects, the payload of this many rows takes little memory.
 _ROWS_AT_ONCE = 512
@@ -26,8 +26,8 @@ def measured_fields(request: Request, fields: Iterable[str]) -> list[str]:
         return fields
     holders = (path for name, path in request.token_paths.items() if name in TOKEN_HOLDERS)
     paths = list(request.token_paths.values()) if fields_on(holders, fields) else []
-    messages_path = records.messages_path(request)
-    return fields_on(paths if messages_path is None else [*paths, messages_path], fields)
+    paths += filter(None, (records.messages_path(request), records.marked_path(request)))
+    return fields_on(paths, fields)
 
 
 def _token_table(table: pl.DataFrame, request: Request) -> pl.DataFrame | None:
@@ -60,12 +60,24 @@ def _measures(table: pl.DataFrame, tokens: pl.DataFrame | None, request: Request
     return {name: deciding_column(values) for name, values in columns.items()}
 
 
+def _has_messages(conversations: pl.Series) -> pl.Series:
+    if conversations.dtype == pl.List:
+        return (conversations.list.len() > 0).fill_null(False)
+    return pl.Series(map(records.is_conversation, conversations.to_list()), dtype=pl.Boolean)
+
+
 def measure_table(table: pl.DataFrame, request: Request) -> dict[str, pl.Series]:
     """The token checks, if any row has tokens, and the requested measures."""
     tokens = _token_table(table, request)
     checks = {} if tokens is None else check_token_columns(tokens)
     columns = checks if checks and checks[HAS_TOKENS].any() else {}
-    return columns | _measures(table, tokens, request) if request.measures else columns
+    path = records.marked_path(request)
+    conversations = None if path is None else column_at(table, path)
+    if conversations is not None:
+        columns[HAS_MESSAGES] = _has_messages(conversations)
+    if request.measures:
+        columns |= _measures(table, tokens, request)
+    return columns
 
 
 def with_measures(raw: pl.DataFrame, measures: Sequence[str]) -> pl.DataFrame:

@@ -72,7 +72,7 @@ def _facts(table: pl.DataFrame) -> Iterator[pl.Series]:
 
 def _sequence_facts(sequences: pl.Series) -> pl.Series:
     """For each record, a list that says of each of its sequences which other it is like."""
-    owners = pl.DataFrame({"sequence": sequences}).with_row_index("owner").explode("sequence")
+    owners = pl.DataFrame({"sequence": sequences}).with_row_index("owner").explode("sequence", empty_as_null=True)
     items = owners["sequence"]
     alike = _first_alike(items.struct.unnest()).zip_with(items.is_not_null(), pl.Series([None], dtype=pl.UInt32))
     by_owner = owners.select("owner", alike=alike).group_by("owner", maintain_order=True).agg("alike")
