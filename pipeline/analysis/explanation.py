@@ -1,24 +1,63 @@
 """One record's way from what was recorded to what the trainer got."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from pipeline.analysis.database import Database
+from pipeline.analysis.decision_table import reason_for
+from pipeline.analysis.reward_terms import Term, components_of, penalties_of
+from pipeline.config.policy import Policy
 from pipeline.errors import Refused, did_you_mean
 from pipeline.runs.manifest import Manifest
-from pipeline.vocabulary import code_of
-from pipeline.wording import MEANINGS, admitting_setting, describe_trip, including_flag
+from pipeline.stages.rules import Case, rule_for
+from pipeline.vocabulary import Record
 
-MOST_RECORDS = 5
-MOST_MEMBERS = 32
+_MOST_RECORDS = 5
+_MOST_MEMBERS = 32
+_LONGEST_ERROR = 300
+
+
+@dataclass(frozen=True)
+class Step:
+    """One labelled line of an explanation."""
+
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class GroupFacts:
+    """What an explanation says of a record's whole group. A record with no group has the defaults."""
+
+    size: int = 0
+    eligible: int = 0
+    admitted: int = 0
+    mean_shaped_reward: float | None = None
+    # Whether every advantage in it is 0.
+    is_flat: bool = False
+
+
+@dataclass(frozen=True)
+class Member:
+    """A record of the explained one's group."""
+
+    trajectory_id: str
+    source: str
+    row: int
+    termination_reason: str | None
+    reward: float | None
+    decision: str
+    shaped_reward: float | None
+    advantage: float | None
 
 
 @dataclass(frozen=True)
 class Explanation:
-    record: dict[str, Any]
-    # Labelled steps, in order.
-    steps: list[tuple[str, str]]
-    group: list[dict[str, Any]]
+    """A row of `decisions`, the steps that led to it, and the first few records of its group."""
+
+    record: Record
+    steps: list[Step]
+    group: list[Member]
     group_size: int
 
 
@@ -26,118 +65,128 @@ def _number(value: float | None) -> str:
     return "none" if value is None else f"{value:.6g}"
 
 
-def _training_reward(record: dict[str, Any], config: dict[str, Any]) -> str:
-    if _is_included(record):
-        return f"0, as for every record that {including_flag(record['ending'], config)} includes"
-    steps = [f"reward.{key}" for key in ("weights", "range") if config["reward"][key]]
-    return f"{_number(record['training_reward'])}, " + (f"after {' and '.join(steps)}" if steps else "as recorded")
+def _describe_terms(terms: list[Term]) -> str:
+    weighted = ("" if term.weight is None else f" x {_number(term.weight)}" for term in terms)
+    return ", ".join(f"{term.name} {_number(term.value)}{weight}" for term, weight in zip(terms, weighted, strict=True))
 
 
-def _is_included(record: dict[str, Any]) -> bool:
-    return record["training_reward"] is not None and (record["ending"] != "done" or record["reward"] is None)
+def _source(record: Record, manifest: Manifest) -> str:
+    paths = (file.path for file in manifest.inputs if file.source == record["source"])
+    return f"{next(paths, record['source'])}:{record['row']}"
 
 
-def _advantage(record: dict[str, Any], group: dict[str, Any], config: dict[str, Any]) -> str:
-    settings = config["advantage"]
+def _training_reward(record: Record, policy: Policy) -> str:
+    if record["included"]:
+        return f"0, as for every record that {policy.including_flag(record['ending'])} includes"
+    reward = policy.reward
+    applied = {
+        "reward.weights": reward.weights,
+        f"reward.formula ({reward.formula})": reward.formula,
+        "reward.range": reward.range,
+    }
+    steps = " and ".join(name for name, value in applied.items() if value)
+    return f"{_number(record['training_reward'])}, {f'after {steps}' if steps else 'as recorded'}"
+
+
+def _shaped_reward(record: Record, policy: Policy) -> str:
+    text = _number(record["shaped_reward"])
+    cost = record["training_reward"] - record["shaped_reward"]
+    penalties = penalties_of(record, policy)
+    if cost or penalties:
+        text += f", after a penalty of {_number(cost)}"
+    return f"{text} ({_describe_terms(penalties)})" if penalties else text
+
+
+def _advantage(record: Record, group: GroupFacts, policy: Policy) -> str:
+    settings = policy.advantage
+    if settings.estimator == "none":
+        return "none: advantage.estimator=none"
     if record["advantage"] is None:
-        return "none: " + (
-            "advantage.estimator=none" if settings["estimator"] == "none" else "it has no task_id or group_id"
-        )
-    against = f"{group['admitted']} admitted, with a mean shaped reward of {_number(group['mean'])}"
-    also = f", and graded {' and '.join(settings['keep_in_baseline'])} records" if settings["keep_in_baseline"] else ""
-    return f"{_number(record['advantage'])}, by {settings['estimator']} within its group ({against}{also})"
+        return "none: it has no task_id or group_id"
+    baseline = f"{group.admitted} admitted, with a mean shaped reward of {_number(group.mean_shaped_reward)}"
+    if settings.keep_in_baseline:
+        baseline += f", and graded {' and '.join(settings.keep_in_baseline)} records"
+    whitened = f", then whitened over its batch's {settings.whiten}" if settings.whiten else ""
+    return f"{_number(record['advantage'])}, by {settings.estimator} within its group ({baseline}){whitened}"
 
 
-def _what_would_change_it(record: dict[str, Any], group: dict[str, Any], manifest: Manifest) -> str:
-    decision, config, reason = record["decision"], manifest["config"], record["termination_reason"]
-    match decision:
-        case "admitted" if _is_included(record):
-            return f"{including_flag(record['ending'], config)}=false would leave it out."
-        case "admitted" if record["advantage"] == 0 and group["flat"]:
-            return "train_on_zero_advantage=false would leave its group out."
-        case "admitted":
-            return "A filter (where, staleness.max_lag) would leave it out; no train_on_* flag would."
-        case "invalid" | "pending" | "discarded":
-            mend = {"invalid": " Mend the record.", "pending": " Run again once its capture is complete."}
-            return "No setting admits it." + mend.get(decision, "")
-        case "duplicate":
-            return "input.on_conflict=keep_all, if ids are not unique and these are different rollouts."
-        case "unknown_reason":
-            return f"+input.endings.{code_of(reason)}=<its ending>" if reason else "input.default_reason=ENV_DONE"
-        case "off_policy":
-            current = (
-                record["step"] if config["staleness"]["current_step"] is None else config["staleness"]["current_step"]
-            )
-            if current is None or record["policy_step"] is None or current < record["policy_step"]:
-                return f"staleness.max_lag=null: its lag is unknown or negative (policy_step {record['policy_step']})."
-            return f"staleness.max_lag={current - record['policy_step']} (now {config['staleness']['max_lag']})."
-        case "filtered":
-            return f"where=null (now: {config['where']})."
-        case "withheld":
-            trip = next((t for t in manifest["trips"] if t["run_id"] == record["run_id"]), None)
-            if trip is None:
-                return f"failure_limit.on_trip=drop_run: its own run is sound. {describe_trip(manifest['trips'][0])}"
-            return f"A higher failure_limit.{trip['rule']}. {describe_trip(trip)}"
-        case "small_group":
-            return f"groups.min_size={group['eligible']}"
-        case "all_fail" | "all_pass" if not config["train_on_zero_advantage"]:
-            return f"{admitting_setting(decision)} train_on_zero_advantage=true"
-        case "truncation" | "timeout" | "error" | "ungraded":
-            return f"{admitting_setting(decision)} would include it, at a training reward of 0."
-    return str(admitting_setting(decision))
+def _steps(record: Record, group: GroupFacts, manifest: Manifest) -> Iterator[Step]:
+    policy = manifest.settings
+    yield Step("Source", _source(record, manifest))
+    yield Step("Recorded", f"reason {record['termination_reason'] or 'none'}, reward {_number(record['reward'])}")
+    error = f"; error: {record['error'][:_LONGEST_ERROR]}" if record["error"] else ""
+    yield Step("Ending", (record["ending"] or "unknown") + error)
+    if policy.measure_names:
+        values = ((name, record.get(name)) for name in policy.measure_names)
+        texts = (f"{name} {_number(value) if isinstance(value, float | None) else value}" for name, value in values)
+        yield Step("Measures", ", ".join(texts))
+    components = components_of(record, policy)
+    if components:
+        yield Step("Components", _describe_terms(components))
+    if record["training_reward"] is not None:
+        yield Step("Training reward", _training_reward(record, policy))
+        yield Step("Shaped reward", _shaped_reward(record, policy))
+    failure = "; counts as a failure" if record["counts_as_failure"] else ""
+    yield Step("Decision", f"{record['decision']}: {reason_for(record)}{failure}")
+    if record["decision"] == "admitted":
+        yield Step("Advantage", _advantage(record, group, policy))
+        yield Step("Batch", f"{record['batch_id']}, in group {record['group_index']}")
+    case = Case(record, policy, manifest.trips, eligible_in_group=group.eligible, group_is_flat=group.is_flat)
+    yield Step("To change it", rule_for(record["decision"]).remedy(case))
 
 
-def _explain(database: Database, manifest: Manifest, record: dict[str, Any]) -> Explanation:
-    config = manifest["config"]
-    members = database.rows(
-        f"""select trajectory_id, source, row, termination_reason, reward, decision, shaped_reward, advantage,
-            {{'size': count(*) over (), 'eligible': count(training_reward) over (), 'admitted': count(batch_id) over (),
-              'mean': avg(shaped_reward) over (), 'flat': max(abs(advantage)) over () = 0}} as whole
-        from decisions where group_key = $key limit {MOST_MEMBERS}""",
+def steps_of(record: Record, group: GroupFacts, manifest: Manifest) -> list[Step]:
+    """The steps that led to a row of `decisions`, in order. This asks the database nothing."""
+    return list(_steps(record, group, manifest))
+
+
+def group_facts(database: Database, group_key: int | None) -> GroupFacts:
+    """The facts of one group."""
+    return database.row_as(
+        GroupFacts,
+        """select count(*) as size, count(training_reward) as eligible, count(batch_id) as admitted,
+            avg(shaped_reward) as mean_shaped_reward, coalesce(max(abs(advantage)) = 0, false) as is_flat
+        from decisions where group_key = $key""",
+        key=group_key,
+    )
+
+
+def explain_record(database: Database, record: Record) -> Explanation:
+    """The explanation of one row of `decisions`."""
+    members = database.rows_as(
+        Member,
+        f"""select trajectory_id, source, row, termination_reason, reward, decision, shaped_reward, advantage
+        from decisions where group_key = $key limit {_MOST_MEMBERS}""",
         key=record["group_key"],
     )
-    group = next(iter([member.pop("whole") for member in members]), {"size": 0})
-    path = next((file["path"] for file in manifest["inputs"] if file["source"] == record["source"]), record["source"])
-    steps = [
-        ("Source", f"{path}:{record['row']}"),
-        ("Recorded", f"reason {record['termination_reason'] or 'none'}, reward {_number(record['reward'])}"),
-        ("Ending", (record["ending"] or "unknown") + (f"; error: {record['error'][:300]}" if record["error"] else "")),
-    ]
-    if record["training_reward"] is not None:
-        cost = record["training_reward"] - record["shaped_reward"]
-        steps.append(("Training reward", _training_reward(record, config)))
-        steps.append(
-            (
-                "Shaped reward",
-                _number(record["shaped_reward"]) + (f", after a penalty of {_number(cost)}" if cost else ""),
-            )
-        )
-    why = record["detail"] or MEANINGS[record["decision"]]
-    steps.append(
-        ("Decision", f"{record['decision']}: {why}" + ("; counts as a failure" if record["counts_as_failure"] else ""))
+    group = group_facts(database, record["group_key"])
+    return Explanation(record, steps_of(record, group, database.run.manifest), members, group.size)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The first few rows of `decisions` that have some id, and how many have it."""
+
+    records: list[Record]
+    total: int
+
+
+def _no_such_record(database: Database, wanted: str) -> Refused:
+    similar = database.rows(
+        "select trajectory_id from decisions where starts_with(trajectory_id, $start) limit 500", start=wanted[:-2]
     )
-    if record["decision"] == "admitted":
-        steps.append(("Advantage", _advantage(record, group, config)))
-        steps.append(("Batch", f"{record['batch_id']}, in group {record['group_index']}"))
-    steps.append(("To change it", _what_would_change_it(record, group, manifest)))
-    return Explanation(record, steps, members, group["size"])
+    hint = did_you_mean(wanted, (each["trajectory_id"] for each in similar))
+    return Refused(f"{database.run.path} has no record {wanted}.{hint} Give a trajectory_id, or <source>:<row>.")
 
 
-def explain(database: Database, wanted: str) -> tuple[list[Explanation], int]:
-    """The first few records with this `trajectory_id`, or at this `<source>:<row>`, and how many there are."""
-    (run,) = database.runs.values()
+def find_records(database: Database, wanted: str) -> Matches:
+    """The records with this `trajectory_id`, or else the one at this `<source>:<row>`. Refuses if there is none."""
+    select = "select *, count(*) over () as '@matches' from decisions"
+    records = database.rows(f"{select} where trajectory_id = $id limit {_MOST_RECORDS}", id=wanted)
     source, _, row = wanted.rpartition(":")
-    counted = "select *, count(*) over () as matches from decisions"
-    found = database.rows(f"{counted} where trajectory_id = $id limit {MOST_RECORDS}", id=wanted)
-    if not found and row.isdecimal():
-        found = database.rows(f"{counted} where source = $source and row::text = $row", source=source, row=row)
-    if not found:
-        like = database.rows(
-            "select trajectory_id from decisions where starts_with(trajectory_id, $start) limit 500", start=wanted[:-2]
-        )
-        hint = did_you_mean(wanted, (each["trajectory_id"] for each in like))
-        raise Refused(f"{run.path} has no record {wanted}.{hint} Give a trajectory_id, or <source>:<row>.")
-    total = found[0]["matches"]
-    return [
-        _explain(database, run.manifest, {k: v for k, v in each.items() if k != "matches"}) for each in found
-    ], total
+    if not records and row.isdecimal():
+        records = database.rows(f"{select} where source = $source and row::text = $row", source=source, row=row)
+    if not records:
+        raise _no_such_record(database, wanted)
+    totals = [record.pop("@matches") for record in records]
+    return Matches(records, totals[0])

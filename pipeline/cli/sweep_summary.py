@@ -1,28 +1,27 @@
 """The table at the end of a sweep."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.analysis.comparison import HEADLINES, headlines
 from pipeline.cli.terminal import shown_path, table
 from pipeline.runs.job import Finished
-from pipeline.wording import counted
+from pipeline.wording import command, plural
 
 
 def sweep_summary(folder: str, swept: Sequence[Mapping[str, str]], jobs: Sequence[Finished]) -> Iterator[str]:
     """One row a job, with its swept values as they were typed, and then the commands to run next."""
     folder = shown_path(folder)
+    manifests = [job.run.manifest for job in jobs]
     repeated = sum(job.repeated for job in jobs)
     finished_before = f"; {repeated:,} had finished before" if repeated else ""
-    yield f"{counted(len(jobs), 'job')} in {folder}{finished_before}."
+    yield f"{plural(len(jobs), 'job')} in {folder}{finished_before}."
     yield ""
-    rows = [(number, *swept[number].values(), *headlines(job.run.manifest)) for number, job in enumerate(jobs)]
+    rows = [(number, *swept[number].values(), *headlines(each).cells()) for number, each in enumerate(manifests)]
     yield from table(("job", *swept[0], *HEADLINES), rows)
     yield ""
-    path = shlex.quote(folder)
-    yield f"Next  admit report {path}"
+    yield f"Next  {command('report', folder)}"
     if len(jobs) > 1:
-        yield f"      admit diff {path}/0 {path}/1"
-    ready = [number for number, job in enumerate(jobs) if job.run.manifest["status"] == "ready"]
-    if ready and not jobs[ready[0]].run.manifest["payload"]:
-        yield f"      admit export {path}/{ready[0]} --to batches"
+        yield f"      {command('diff', f'{folder}/0', f'{folder}/1')}"
+    ready = [number for number, manifest in enumerate(manifests) if manifest.status == "ready"]
+    if ready and manifests[ready[0]].payload is None:
+        yield f"      {command('export', f'{folder}/{ready[0]}', '--to', 'batches')}"

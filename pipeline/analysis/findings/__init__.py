@@ -1,20 +1,25 @@
-"""What a run's data says is going wrong. Each check speaks only when its evidence is beyond chance."""
+"""What a run's data says is going wrong.
+
+Each module in `checks` has a function `find(database)` that yields its findings. A new one is found without being listed.
+"""
+
+import pkgutil
+from importlib import import_module
+
+from polars.exceptions import PolarsError
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings import exclusions, outage, routing, signal
-from pipeline.analysis.findings.evidence import Finding
+from pipeline.analysis.findings import checks
+from pipeline.analysis.findings.finding import Finding, Severity
+from pipeline.runs.folder import damage_in
 
-CHECKS = (
-    outage.outage,
-    signal.starved_trainer,
-    exclusions.errors_at_the_budget,
-    exclusions.cut_off_with_full_reward,
-    exclusions.long_rollouts_excluded,
-    exclusions.uneven_exclusions,
-    signal.settled_tasks,
-    routing.routing_limits,
-)
+__all__ = ["Finding", "Severity", "findings"]
 
 
 def findings(database: Database) -> list[Finding]:
-    return [finding for check in CHECKS for finding in check(database)]
+    """Every check's findings on one run, the gravest first."""
+    found: list[Finding] = []
+    with damage_in([database.run], PolarsError):
+        for module in pkgutil.iter_modules(checks.__path__):
+            found += import_module(f"{checks.__name__}.{module.name}").find(database)
+    return sorted(found, key=lambda finding: finding.severity)

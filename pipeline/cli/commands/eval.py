@@ -1,16 +1,16 @@
-"""`admit eval`."""
+"""`admit eval`: score a run by its mean reward, pass@k and pass^k."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from math import isfinite
-from typing import Any
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.scores import evaluate
+from pipeline.analysis.scores import Score, Slice, score_run, score_slices
 from pipeline.cli.arguments import Parser
 from pipeline.cli.terminal import cell, show, table
-from pipeline.runs.manifest import open_folder
-from pipeline.wording import counted
+from pipeline.runs.folder import open_folder
+from pipeline.wording import plural
 
 EPILOG = """\
 example:
@@ -24,44 +24,45 @@ def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def _interval(score: dict[str, Any]) -> str:
-    return " to ".join(map(_number, score["interval"] or [None]))
+def _interval(score: Score) -> str:
+    return " to ".join(map(_number, score.interval)) if score.interval else "-"
 
 
-def _slice_row(score: dict[str, Any]) -> tuple[Any, ...]:
-    counts = (score[key] for key in ("records", "failed", "tasks"))
-    others = (score["mean_without_failures"], score["recorded_mean"], score["pass_at_k"].get("1"))
-    return cell(score["value"]), *counts, _number(score["mean"]), _interval(score), *map(_number, others)
-
-
-def _lines(score: dict[str, Any]) -> Iterator[str]:
+def _score_lines(score: Score, min_reward: float) -> Iterator[str]:
     yield (
-        f"{counted(score['records'], 'counted record')} on {counted(score['tasks'], 'task')}: "
-        f"{score['scored']:,} scored, {score['failed']:,} failed."
+        f"{plural(score.records, 'counted record')} on {plural(score.tasks, 'task')}: "
+        f"{score.scored:,} scored, {score.failed:,} failed."
     )
     yield ""
-    interval = f"  (95% interval by task: {_interval(score)})" if score["interval"] else ""
-    yield f"Mean, failures as 0     {_number(score['mean'])}{interval}"
-    yield f"Mean without failures   {_number(score['mean_without_failures'])}"
-    yield f"Mean as recorded        {_number(score['recorded_mean'])}"
-    if score["pass_at_k"]:
-        yield ""
-        yield f"Passing takes {score['min_reward']:g} or more. pass@k: any of k pass. pass^k: all do."
-        rows = (
-            (k, _number(score["pass_at_k"][k]), _number(score["pass_hat_k"][k]), n)
-            for k, n in score["tasks_at_k"].items()
-        )
-        yield from table(("k", "pass@k", "pass^k", "tasks"), rows)
-    if by := score.get("by"):
-        yield ""
-        slices = map(_slice_row, by["values"])
-        header = ("records", "failed", "tasks", "mean", "95% interval", "without failures", "recorded", "pass@1")
-        yield from table((by["column"], *header), slices)
+    interval = f"  (95% interval by task: {_interval(score)})" if score.interval else ""
+    yield f"Mean, failures as 0     {_number(score.mean)}{interval}"
+    yield f"Mean without failures   {_number(score.mean_without_failures)}"
+    yield f"Mean as recorded        {_number(score.recorded_mean)}"
+    if not score.tasks_at_k:
+        return
+    yield ""
+    yield f"Passing takes {min_reward:g} or more. pass@k: any of k pass. pass^k: all do."
+    rows = [(k, _number(score.pass_at_k[k]), _number(score.pass_hat_k[k]), n) for k, n in score.tasks_at_k.items()]
+    yield from table(("k", "pass@k", "pass^k", "tasks"), rows)
+    if score.tasks_at_k[1] > score.tasks:
+        yield "Several models tried these tasks, and this table counts a task once for each. --by model tells them apart."
+
+
+def _slice_row(each: Slice) -> tuple[object, ...]:
+    score = each.score
+    others = map(_number, (score.mean_without_failures, score.recorded_mean, score.pass_at_k.get(1)))
+    return cell(each.value), score.records, score.failed, score.tasks, _number(score.mean), _interval(score), *others
+
+
+def _slice_lines(column: str, slices: Sequence[Slice]) -> list[str]:
+    header = (column, "records", "failed", "tasks", "mean", "95% interval", "without failures", "recorded", "pass@1")
+    return ["", *table(header, map(_slice_row, slices))]
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command, and return its exit code."""
     parser = Parser("eval", EPILOG)
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder or a series")
     parser.add_argument("--by", metavar="COLUMN", help="also score each value of this column of decisions")
     parser.add_argument("--min-reward", type=float, default=1.0, metavar="R", help="the least reward that passes (1)")
     parser.add_argument("--json", action="store_true", help="print one object")
@@ -69,9 +70,16 @@ def main(arguments: list[str]) -> int:
     if not isfinite(options.min_reward):
         parser.error("--min-reward must be a finite number")
     with Database([open_folder(options.run)]) as database:
-        score = evaluate(database, options.by, options.min_reward)
+        slices = score_slices(database, options.by, options.min_reward) if options.by else []
+        score = score_run(database, options.min_reward)
     if options.json:
-        print(json.dumps(score, indent=2, default=str))
+        printed = asdict(score) | {"min_reward": options.min_reward}
+        if options.by:
+            values = [{"value": each.value, **asdict(each.score)} for each in slices]
+            printed["by"] = {"column": options.by, "values": values}
+        print(json.dumps(printed, indent=2, default=str))
     else:
-        show(_lines(score))
+        show(_score_lines(score, options.min_reward))
+        if options.by:
+            show(_slice_lines(options.by, slices))
     return 0

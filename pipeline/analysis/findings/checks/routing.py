@@ -1,14 +1,17 @@
 """Multi-agent runs: what each limit and routing error says about the graph of agents."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings.evidence import Finding, share
+from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, share
+from pipeline.analysis.sql_text import one_of
 from pipeline.vocabulary import code_of
 
-_FEWEST, _LEAST_SHARE = 3, 0.01
-_MEANINGS = {
+_FEWEST = 3
+_LEAST_SHARE = 0.01
+# By termination reason: a title, and the next step.
+_ADVICE = {
     "max_steps_exceeded": (
         "The step limit",
         "The routing graph is too complex for its step budget. Shorten its paths, or raise the limit.",
@@ -40,16 +43,26 @@ _MEANINGS = {
 }
 
 
-def routing_limits(database: Database) -> Iterator[Finding]:
+def find(database: Database) -> Iterator[Finding]:
+    """One finding for each limit or routing error that ends more than a few rollouts."""
     counts = Counter[str]()
-    for each in database.rows(
-        "select termination_reason, count(*) as records from decisions where eval_outcome is not null group by 1"
+    spellings = defaultdict(list)
+    for row in database.rows(
+        f"""select termination_reason, count(*) as records from decisions
+        where {IS_COUNTED} and termination_reason is not null group by all order by all"""
     ):
-        counts[code_of(each["termination_reason"]).lower()] += each["records"]
+        reason = code_of(row["termination_reason"]).lower()
+        counts[reason] += row["records"]
+        spellings[reason].append(row["termination_reason"])
     # Out of the rollouts that an orchestrator ran: other environments in the same run can't end this way.
-    total = counts["completed"] + sum(counts[reason] for reason in _MEANINGS)
-    for reason, (title, next_step) in _MEANINGS.items():
+    total = counts["completed"] + sum(counts[reason] for reason in _ADVICE)
+    for reason, (title, next_step) in _ADVICE.items():
         if counts[reason] >= max(_FEWEST, _LEAST_SHARE * total):
             yield Finding(
-                reason, title, f"{share(counts[reason], total)} orchestrated rollouts ended in {reason}.", next_step
+                code=reason,
+                title=title,
+                evidence=f"{share(counts[reason], total)} orchestrated rollouts ended in {reason}.",
+                next_step=next_step,
+                severity=Severity.WASTEFUL,
+                where=f"{IS_COUNTED} and {one_of('termination_reason', spellings[reason])}",
             )

@@ -1,0 +1,1 @@
+"""One module for each check. See `pipeline.analysis.findings`."""

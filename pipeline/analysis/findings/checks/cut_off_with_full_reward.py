@@ -1,0 +1,25 @@
+"""Cut-off rollouts that the grader passed."""
+
+from collections.abc import Iterator
+
+from pipeline.analysis.database import Database
+from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, share
+from pipeline.wording import command
+
+_IS_CUT_OFF = f"{IS_COUNTED} and ending = 'truncation'"
+
+
+def find(database: Database) -> Iterator[Finding]:
+    """Whether any truncation was graded 1 or more."""
+    where = f"{_IS_CUT_OFF} and reward >= 1"
+    passed = database.count(where)
+    if passed:
+        yield Finding(
+            code="cut_off_with_full_reward",
+            title="Cut-off rollouts with full reward",
+            evidence=f"{share(passed, database.count(_IS_CUT_OFF))} cut-off rollouts were graded 1 or more.",
+            next_step="Either the grader passes unfinished work, or the agent goes on after it has succeeded. Read a few.",
+            severity=Severity.BROKEN,
+            where=where,
+            command=command("view", database.run.path),
+        )

@@ -1,0 +1,80 @@
+"""The views `records` and `admitted` with their payload: rows of `decisions`, each beside its record's other fields."""
+
+from collections.abc import Sequence
+
+import duckdb
+
+from pipeline.analysis.database import Database
+from pipeline.analysis.payload_table import payload_table
+from pipeline.analysis.sql_text import identifier, union
+from pipeline.runs.folder import RunFolder
+from pipeline.vocabulary import ADDED_COLUMNS, SCALAR_FIELDS
+
+_IS_ADMITTED = "decision = 'admitted'"
+# The order of `admitted/`: by group, and by arrival within one.
+_IN_BATCH_ORDER = "order by group_index, arrival"
+
+
+def _side_by_side(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str:
+    """Join a query's rows to the records in these files, which are in the same order. `repeated` fields are in both."""
+    payload = payload_table(database.connection, paths, database.scratch_folder())
+    taken = {column.lower() for column in database.columns}
+    reading = run.manifest.config["input"]
+    repeated = repeated | (set(SCALAR_FIELDS) - reading["columns"].keys()) | (taken & set(reading["keep"]))
+    columns = ["decided.*"]
+    for field in database.connection.sql(f"from {payload}").columns:
+        if field not in repeated:
+            name = f"input_{field}" if field.lower() in taken else field
+            columns.append(f"payload.{identifier(field)} as {identifier(name)}")
+    return f"select {', '.join(columns)} from {payload} payload positional join ({decided}) decided"
+
+
+def _from_admitted_files(database: Database, label: str, part: RunFolder) -> str:
+    numbered = f"select *, row_number() over () as arrival from ({database.decisions_of(label, part)})"
+    decided = f"select * exclude (arrival) from ({numbered} where {_IS_ADMITTED}) {_IN_BATCH_ORDER}"
+    return _side_by_side(database, part, decided, database.local_files(part, "admitted"), set(ADDED_COLUMNS))
+
+
+def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequence[str], order: str) -> str:
+    """The rows that meet the conditions, with their records fetched from the run's input."""
+    folder = database.scratch_folder()
+    chosen = identifier(folder.name)
+    where = " and ".join(f"({condition})" for condition in conditions) or "true"
+    numbered = f"select *, row_number() over () as arrival from ({database.decisions_of(label, run)}) where {where}"
+    database.connection.execute(f"create table {chosen} as select * exclude (arrival) from ({numbered}) {order}")
+    rows = database.connection.sql(f"from {chosen}").pl()
+    if rows.is_empty():
+        return f"from {chosen}"
+    return _side_by_side(database, run, f"from {chosen}", database.reader_of(run).copy(rows, str(folder)), set())
+
+
+def _admitted(database: Database, label: str, part: RunFolder, conditions: Sequence[str]) -> str:
+    if part.manifest.payload is not None:
+        return _from_admitted_files(database, label, part)
+    if not part.manifest.inputs:  # A gate's spool has no records to fetch.
+        return f"from ({database.decisions_of(label, part)}) where {_IS_ADMITTED}"
+    return _from_input(database, label, part, [_IS_ADMITTED, *conditions], _IN_BATCH_ORDER)
+
+
+def _is_about_decisions(database: Database, condition: str) -> bool:
+    try:
+        for label, run in database.runs.items():
+            database.connection.sql(f"from ({database.decisions_of(label, run)}) where {condition}")
+    except duckdb.BinderException:
+        return False
+    return True
+
+
+def add_payload(database: Database, view: str, conditions: Sequence[str] = ()) -> None:
+    """Give `records` or `admitted` the payload's fields.
+
+    Records that fail one of the `conditions` may be left out of the view, so that they need not be fetched.
+    """
+    conditions = [condition for condition in conditions if _is_about_decisions(database, condition)]
+    selects = []
+    for label, run in database.runs.items():
+        if view == "records":
+            selects.append(_from_input(database, label, run, conditions, ""))
+        else:
+            selects += [_admitted(database, label, part, conditions) for part in run.parts]
+    database.define(view, union(selects))
