@@ -16,7 +16,7 @@ from pipeline import storage
 from pipeline.analysis.sql_text import file_list, literal, union
 from pipeline.analysis.views import VIEWS, run_row
 from pipeline.runs.folder import RunFolder, Subfolder, damage_in
-from pipeline.runs.format_1 import included_sql
+from pipeline.runs.format_1 import missing_columns
 from pipeline.vocabulary import Record
 
 if TYPE_CHECKING:
@@ -106,13 +106,15 @@ class Database:
             self._local_paths[path] = str(local)
         return self._local_paths[path]
 
-    def decisions_of(self, label: str, run: RunFolder) -> str:
-        """The query for the decisions of one run, or of one part of a series, in arrival order."""
+    def decisions_of(self, label: str, run: RunFolder, also: Sequence[str] = ()) -> str:
+        """The query for the decisions of one run, or of one part of a series, in arrival order.
+
+        `also` are further columns, which may use DuckDB's `file_index` and `file_row_number`.
+        """
         files = file_list(self.local_files(run, "decisions"))
-        included = included_sql(run.manifest)
-        added = "" if included is None else f", {included} as included"
-        table = f"read_parquet({files}, hive_partitioning=false, union_by_name=true)"
-        return f"select {literal(label)} as run, *{added} from {table}"
+        missing = [f"({sql}) as {name}" for name, sql in missing_columns(run.manifest).items()]
+        columns = ", ".join([f"{literal(label)} as run", "*", *missing, *also])
+        return f"select {columns} from read_parquet({files}, hive_partitioning=false, union_by_name=true)"
 
     def define(self, view: str, select: str) -> None:
         """Create a view, or replace it."""

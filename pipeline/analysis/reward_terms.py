@@ -33,7 +33,9 @@ def components_of(record: Record, policy: Policy) -> list[Term]:
     """The reward components that a setting uses, from a row of `decisions`."""
     weights = policy.reward.weights or {}
     columns = {name: COMPONENT_COLUMN + name for name in policy.component_names}
-    return [Term(name, column, record[column], weights.get(name)) for name, column in columns.items() if column in record]
+    return [
+        Term(name, column, record[column], weights.get(name)) for name, column in columns.items() if column in record
+    ]
 
 
 def penalties_of(record: Record, policy: Policy) -> list[Term]:

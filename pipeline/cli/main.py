@@ -23,6 +23,7 @@ COMMANDS = {
     "diff": "Show what changed between two runs",
     "eval": "Score a run: mean reward, pass@k and pass^k",
     "report": "Write a one-file HTML report",
+    "view": "Browse a run in a web browser, down to its conversations",
     "export": "Write a run as batches, or as SFT, DPO or KTO data",
     "pull": "Save a Trajectory platform run as JSON Lines",
 }

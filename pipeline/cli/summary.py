@@ -55,14 +55,18 @@ def _trips_and_causes(manifest: Manifest) -> Iterator[str]:
             yield from _labelled("Withheld", [trip.describe()])
         yield from _labelled("Cause", (cause.describe() for cause in trip.causes))
     if len(manifest.trips) > _MOST_TRIPS:
-        yield from _labelled("Withheld", [f"{plural(len(manifest.trips) - _MOST_TRIPS, 'more trip')}; see the manifest"])
+        yield from _labelled(
+            "Withheld", [f"{plural(len(manifest.trips) - _MOST_TRIPS, 'more trip')}; see the manifest"]
+        )
     if not any(trip.causes for trip in manifest.trips):
         yield from _labelled("Cause", (cause.describe() for cause in manifest.failure_causes))
 
 
 def _reward_terms(manifest: Manifest) -> Iterator[str]:
-    if manifest.term_means and manifest.mean_training_reward is not None:
-        terms = ", ".join(f"{term_label(column)} {mean:.4g}" for column, mean in manifest.term_means.items())
+    if getattr(manifest, "term_means", {}) and manifest.mean_training_reward is not None:
+        terms = ", ".join(
+            f"{term_label(column)} {mean:.4g}" for column, mean in getattr(manifest, "term_means", {}).items()
+        )
         yield f"means over the admitted: training reward {manifest.mean_training_reward:.4g}, {terms}"
 
 

@@ -12,6 +12,7 @@ from pipeline.config.policy import Policy
 from pipeline.engines.local import Progress
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder
+from pipeline.runs.format_1 import missing_columns
 from pipeline.runs.manifest import InputEntry, StoredFile
 from pipeline.sources import parquet
 from pipeline.sources.tasks import LENGTH, OFFSET
@@ -74,6 +75,4 @@ def write_decision_files(
 def scan_decisions(run: RunFolder) -> pl.LazyFrame:
     """A run's decisions in arrival order. The files of a series or a spool may differ in their kept fields."""
     decisions = pl.concat(map(parquet.scan, run.files("decisions")), how="diagonal_relaxed")
-    if run.manifest.format_version == 1:
-        return decisions.with_columns(pl.lit(None, pl.Int64).alias(name) for name in BYTE_COLUMNS)
-    return decisions
+    return decisions.with_columns(pl.sql_expr(sql).alias(name) for name, sql in missing_columns(run.manifest).items())

@@ -54,9 +54,10 @@ class Run:
     def sql(self, query: str) -> pl.DataFrame:
         """The result of a DuckDB query over the views that `admit sql` has, such as `decisions` and `records`."""
         from pipeline.analysis.database import Database
+        from pipeline.analysis.queries import user_query
 
         refuse_forked_child()
-        with Database(self._folders) as database, database.query(query) as rows:
+        with Database(self._folders) as database, user_query(database, query) as rows:
             table: pl.DataFrame = rows.pl()
             return table
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from pipeline import Refused, open_run
-from pipeline.analysis.database import Database
+from pipeline.analysis import queries
 from tests.support import SAMPLE, admitted, record, refusal
 
 
@@ -54,7 +54,7 @@ def test_queries_without_payload_fields_leave_it_unread(cli, run_of, monkeypatch
         == rows(cli, "out", "select a from admitted a")[0]["a"]["note"]
         == "a"
     )
-    monkeypatch.delattr(Database, "_with_payload")
+    monkeypatch.delattr(queries, "add_payload")
     assert rows(cli, "out", "select count(*) n, avg(advantage * 2) a from admitted") == [{"n": 1, "a": 0}]
     assert rows(cli, "out", "select * from decisions where decision = 'admitted'")[0]["row"] == 1
 
@@ -68,12 +68,12 @@ def test_views_over_a_sweep_and_several_runs(cli, run_of):
     totals = "select (select sum(records) from batches)::int b, "
     totals += "(select sum(admitted) from groups)::int g, count(*) a from admitted"
     assert rows(cli, "s", totals) == [dict.fromkeys("bga", 2 * open_run("s/0").manifest["decisions"]["admitted"])]
-    assert open_run("s").sql("from admitted").columns == open_run("s").sql("from decisions").columns
+    assert open_run("s").sql("select count(messages) from admitted").item() == rows(cli, "s", totals)[0]["a"]
     run_of([record(note="a")])
     assert rows(cli, "s", "out", "select run, count(note) n from admitted group by 1 order by 1") == [
         {"run": "out", "n": 1}, {"run": "s/0", "n": 0}, {"run": "s/1", "n": 0},
     ]  # fmt: skip
-    assert all(f"{view}: " in cli("sql", "s").out for view in ("decisions", "admitted", "groups", "batches", "runs"))
+    assert all(f"{view}: " in cli("sql", "s").out for view in ("decisions", "records", "tasks", "runs"))
 
 
 def test_users_text_stays_text(cli, run_of):

@@ -63,9 +63,7 @@ def _choose(database: Database) -> pl.DataFrame:
     position = pl.int_range(pl.len())
     in_a_block = position % max(manifest.records // _BLOCKS, 1) < _BLOCK_SIZE
     is_graded = pl.col("eval_outcome").is_not_null() & (pl.col("ending") == "done") & pl.col("reward").is_not_null()
-    decisions = database.frame()
-    wanted = [name for name in (*LOCATION_COLUMNS, *_COLUMNS) if name in database.columns]
-    return decisions.filter(in_a_block & is_graded).select(wanted).collect()
+    return database.frame().filter(in_a_block & is_graded).select(*LOCATION_COLUMNS, *_COLUMNS).collect()
 
 
 def _affordable(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:

@@ -77,20 +77,18 @@ def _run_one(options: argparse.Namespace) -> int:
     from pipeline.cli.summary import summary
     from pipeline.config.settings import validate_settings
     from pipeline.runs.job import run_job
-    from pipeline.runs.manifest import encode
-    from pipeline.wording import describe_outcome
 
     settings = validate_settings(values)
     with progress_line() as progress:
         finished = run_job(settings, progress)
     manifest = finished.run.manifest
     if options.json:
-        print(encode(manifest).decode(), end="")
-        if manifest["status"] != "ready":
-            print(f"admit: {printable(describe_outcome(manifest))}", file=sys.stderr)
+        print(manifest.encode().decode(), end="")
+        if manifest.status != "ready":
+            print(f"admit: {printable(manifest.describe())}", file=sys.stderr)
     else:
         show(summary(finished, on_sample=settings.input.path is None))
-    return EXIT_CODES[manifest["status"]]
+    return EXIT_CODES[manifest.status]
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -10,7 +10,9 @@ from pipeline.analysis.findings.finding import Finding, Severity, share, show_co
 from pipeline.analysis.findings.sample import Sampled, sample_of, selecting
 from pipeline.wording import plural
 
-_ERROR_WORDS = re.compile(r"error|exception|traceback|timed out|rate.limit|failed|unavailable|overloaded", re.IGNORECASE)
+_ERROR_WORDS = re.compile(
+    r"error|exception|traceback|timed out|rate.limit|failed|unavailable|overloaded", re.IGNORECASE
+)
 _FEWEST_TASKS = 3
 _FEWEST_ERRORS = 5
 _FEWEST_OTHERS = 10

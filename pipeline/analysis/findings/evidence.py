@@ -1,0 +1,1 @@
+from pipeline.analysis.findings.finding import Finding as Finding  # TRANSITIONAL
