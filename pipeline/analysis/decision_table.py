@@ -53,8 +53,8 @@ def decision_rows(manifest: Manifest) -> list[DecisionRow]:
     rows = []
     for decision in sorted(manifest.decisions, key=lambda decision: decision != "admitted"):
         where = equals("decision", decision)
-        if decision == "filtered" and getattr(manifest, "filtered_by", {}):
-            for name, count in getattr(manifest, "filtered_by", {}).items():
+        if decision == "filtered" and manifest.filtered_by:
+            for name, count in manifest.filtered_by.items():
                 meaning = _filter_meaning(manifest, name)
                 by_rule = f"{where} and {equals('detail', name)}"
                 rows.append(

@@ -108,7 +108,7 @@ def difference(a: RunFolder, b: RunFolder) -> Difference:
         elif change.sign_a is not None and change.sign_b is not None and change.sign_a != change.sign_b:
             sign_changes[f"{_SIGNS[change.sign_a]} to {_SIGNS[change.sign_b]}"] += change.records
 
-    columns = dict.fromkeys(column for manifest in manifests for column in getattr(manifest, "term_means", {}))
+    columns = dict.fromkeys(column for manifest in manifests for column in manifest.term_means)
     return Difference(
         settings=settings,
         same_input=same_input,
@@ -118,7 +118,5 @@ def difference(a: RunFolder, b: RunFolder) -> Difference:
         sign_changes=_largest_first(sign_changes),
         gained_by_rule=_largest_first(gained_by_rule),
         lost_by_rule=_largest_first(lost_by_rule),
-        terms={
-            column: [getattr(manifest, "term_means", {}).get(column) for manifest in manifests] for column in columns
-        },
+        terms={column: [manifest.term_means.get(column) for manifest in manifests] for column in columns},
     )

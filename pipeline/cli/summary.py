@@ -63,10 +63,8 @@ def _trips_and_causes(manifest: Manifest) -> Iterator[str]:
 
 
 def _reward_terms(manifest: Manifest) -> Iterator[str]:
-    if getattr(manifest, "term_means", {}) and manifest.mean_training_reward is not None:
-        terms = ", ".join(
-            f"{term_label(column)} {mean:.4g}" for column, mean in getattr(manifest, "term_means", {}).items()
-        )
+    if manifest.term_means and manifest.mean_training_reward is not None:
+        terms = ", ".join(f"{term_label(column)} {mean:.4g}" for column, mean in manifest.term_means.items())
         yield f"means over the admitted: training reward {manifest.mean_training_reward:.4g}, {terms}"
 
 

@@ -115,6 +115,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     groups: int
     batches: int
     mean_training_reward: float | None
+    term_means: dict[str, float] = {}
     cautions: tuple[Caution, ...]
     # None if there is no `admitted/`.
     payload: Payload | None

@@ -30,13 +30,14 @@ def describe_outcome(
 ) -> Manifest:
     """The manifest of a job's decisions, as yet without notes or files."""
     records = outcome.records
+    totals = count_totals(records, settings)
     manifest = Manifest.new(
         key=run_key(settings, inputs, dependencies),
         settings=settings,
         status=outcome.status,
-        totals=count_totals(outcome.records, settings),
+        totals=totals,
         trips=outcome.trips,
-        failure_causes=failure_causes(records.lazy().filter(IS_FAILURE)) if outcome.trips else (),
+        failure_causes=failure_causes(records.lazy().filter(IS_FAILURE)) if totals.failures else (),
         group_fields=list(group_fields(records, settings)) if records.height else (),
     )
     return msgspec.structs.replace(manifest, inputs=tuple(inputs), dependencies=dependencies)

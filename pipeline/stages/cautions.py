@@ -9,15 +9,22 @@ import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.stages.arithmetic import is_flat
-from pipeline.stages.decisions import decided_as
+from pipeline.stages.decisions import decided_as, got_past
 from pipeline.stages.endings import UNUSABLE, describe_unusable
 from pipeline.stages.groups import is_ungrouped
+from pipeline.stages.lost_rollouts import advice_on_solved_timeouts, advice_on_stale, advice_on_timeouts
 from pipeline.stages.tally import Tally, group_count, of_its_group
-from pipeline.stages.totals import Caution
+from pipeline.stages.totals import Caution, is_most
 from pipeline.wording import setting
 
 _ADMITTED = decided_as("admitted")
 _INCLUDED = _ADMITTED & pl.col("included")
+_ATTEMPT = got_past("unknown_reason")
+_STALE = decided_as("discarded", "off_policy")
+_TIMED_OUT = pl.col("ending") == "timeout"
+# Stale records are the long ones if they are so many times as long as the others, and by so many standard errors.
+_LONGER = 1.5
+_STANDARD_ERRORS = 4
 
 
 def _caution(code: str, subject: str, count: int, advice: str) -> Caution:
@@ -110,6 +117,55 @@ def _penalties_unused(records: pl.DataFrame, policy: Policy) -> Caution:
     )
 
 
+def _count_if_most(records: pl.DataFrame, condition: pl.Expr) -> int:
+    count = _count(records, condition & _ATTEMPT)
+    return count if is_most(count, _count(records, _ATTEMPT)) else 0
+
+
+def _mostly_stale(records: pl.DataFrame, policy: Policy) -> Caution:
+    subject = "Most records are stale, cancelled or off policy"
+    return _caution("mostly_stale", subject, _count_if_most(records, _STALE), advice_on_stale(policy))
+
+
+def _mostly_timed_out(records: pl.DataFrame, policy: Policy) -> Caution:
+    count = _count_if_most(records, _TIMED_OUT)
+    return _caution("mostly_timed_out", "Most records timed out", count, advice_on_timeouts(policy))
+
+
+def _count_if_stale_are_long(records: pl.DataFrame) -> int:
+    if "output_tokens" not in records:
+        return 0
+    stale = records.select(pl.col("output_tokens").filter(_STALE).drop_nulls()).to_series()
+    stale_mean = pl.lit(stale).mean()
+    if len(stale) < 3:
+        return 0
+    others = pl.col("output_tokens").filter(_ATTEMPT & ~_STALE)
+    standard_error = others.std() * (1 / len(stale) + 1 / others.count()).sqrt()
+    is_longer = stale_mean > _LONGER * others.mean()
+    is_beyond_chance = stale_mean - others.mean() > _STANDARD_ERRORS * standard_error
+    return len(stale) if records.select(is_longer & is_beyond_chance).item() else 0
+
+
+def _stale_are_long(records: pl.DataFrame, policy: Policy) -> Caution:
+    subject = "The stale records are the long rollouts, so training favours short ones. Such records"
+    return _caution("stale_are_long", subject, _count_if_stale_are_long(records), advice_on_stale(policy))
+
+
+def _solved_timeouts(records: pl.DataFrame, policy: Policy) -> Caution:
+    timeouts = records.select("termination_reason", "reward", "decision").filter(decided_as("timeout"))
+    by_reason = timeouts.group_by("termination_reason").agg(
+        solved=(pl.col("reward") >= 1).sum(), all_graded=pl.col("reward").is_not_null().all()
+    )
+    by_reason = by_reason.filter(pl.col("solved") > 0)
+    reasons = by_reason["termination_reason"].cast(pl.String).sort().to_list()
+    return _caution(
+        "solved_timeouts",
+        "Solved rollouts that are dropped as timeouts",
+        int(by_reason["solved"].sum()),
+        advice_on_solved_timeouts(reasons, policy, all_graded=by_reason["all_graded"].all()),
+    )
+
+
 _CHECKS: tuple[Callable[[pl.DataFrame, Policy], Caution], ...] = (
     _unusable,
     _ungrouped,
@@ -118,6 +174,10 @@ _CHECKS: tuple[Callable[[pl.DataFrame, Policy], Caution], ...] = (
     _zero_outranks,
     _included_passed,
     _penalties_unused,
+    _mostly_stale,
+    _mostly_timed_out,
+    _stale_are_long,
+    _solved_timeouts,
 )
 
 

@@ -8,6 +8,7 @@ from pipeline.stages.cautions import find_cautions
 from pipeline.stages.decisions import DECISION, decided_as
 from pipeline.stages.failure_limit import COUNTED, IS_FAILURE
 from pipeline.stages.totals import Totals, in_rule_order
+from pipeline.vocabulary import COMPONENT, COMPONENT_COLUMN, PENALTY_COLUMN
 
 
 def _value_counts(column: pl.Series) -> dict[str, int]:
@@ -25,6 +26,28 @@ def _numbered_from_zero(group_key: pl.Series) -> pl.Series:
     """A gate's groups go on counting from its start, and a `Tally` has room for every number."""
     lowest = group_key.min()
     return (group_key - lowest if isinstance(lowest, int) and lowest else group_key).cast(pl.UInt32)
+
+
+def _rounded(mean: float) -> float:
+    """The last digits of a mean depend on how Polars happened to split the sum."""
+    return float(f"{mean:.10g}")
+
+
+def _term_means(records: pl.DataFrame, policy: Policy) -> dict[str, float]:
+    terms = {}
+    for name in policy.component_names:
+        # Before it is written, a component is a working column.
+        terms[COMPONENT_COLUMN + name] = COMPONENT + name if COMPONENT + name in records else COMPONENT_COLUMN + name
+    terms |= {PENALTY_COLUMN + name: PENALTY_COLUMN + name for name in policy.penalty.names}
+    if not terms or not records["batch_id"].count():
+        return {}
+    is_admitted = pl.col("batch_id").is_not_null()
+    means = records.select(
+        finite(pl.col(column).fill_null(0).filter(is_admitted).mean()).fill_nan(0).alias(term)
+        for term, column in terms.items()
+        if column in records
+    )
+    return {mean.name: _rounded(mean.item()) for mean in means}
 
 
 def count_totals(records: pl.DataFrame, policy: Policy) -> Totals:
@@ -49,7 +72,7 @@ def count_totals(records: pl.DataFrame, policy: Policy) -> Totals:
         failures=failures,
         groups=_numbers_used(records["group_index"]),
         batches=_numbers_used(records["batch_id"]),
-        # The last digits depend on how Polars happened to split the sum.
-        mean_training_reward=None if mean is None else float(f"{mean:.10g}"),
+        mean_training_reward=None if mean is None else _rounded(mean),
+        term_means=_term_means(records, policy),
         cautions=find_cautions(records, policy),
     )

@@ -1,4 +1,4 @@
-"""Advice on rollouts that go stale or run out of time. The summary's cautions and the report's findings both give it."""
+"""Advice on rollouts that go stale or run out of time. Both cautions and findings give it."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,10 @@ from pipeline.config.policy import Policy
 from pipeline.vocabulary import code_of
 from pipeline.wording import setting
 
-_FEWEST = 3
-
-
-def is_most(part: int, whole: int) -> bool:
-    """Whether a part is over half of the whole, and more than a couple."""
-    return part >= _FEWEST and 2 * part > whole
-
 
 def advice_on_stale(policy: Policy) -> str:
     """What to do about rollouts that are stale, cancelled or off policy."""
-    advice = "The sampler is too slow for the trainer: give it more room, or let it keep rollouts for more steps."
+    advice = "Give the sampler more capacity, or let it keep rollouts for more steps."
     if policy.staleness.max_lag is not None:
         advice += " A higher staleness.max_lag admits older ones."
     return advice

@@ -19,6 +19,11 @@ class Caution:
         return replace(self, count=count, message=self.message.replace(f": {self.count:,}.", f": {count:,}.", 1))
 
 
+def is_most(part: int, whole: int) -> bool:
+    """Whether a part is over half of the whole, and more than a couple."""
+    return part > 2 and 2 * part > whole
+
+
 def in_rule_order(counts: Mapping[str, int]) -> dict[str, int]:
     """Counts by decision, in the order in which the rules apply."""
     from pipeline.stages.rules import DECISIONS
@@ -42,6 +47,8 @@ class Totals:
     groups: int = 0
     batches: int = 0
     mean_training_reward: float | None = None
+    # The admitted records' mean of each reward component and penalty, by its column. A missing value counts as 0.
+    term_means: dict[str, float] = field(default_factory=dict)
     cautions: tuple[Caution, ...] = ()
 
     def __add__(self, later: "Totals") -> "Totals":
@@ -51,9 +58,18 @@ class Totals:
             for each in (self, later)
             if each.mean_training_reward is not None
         ]
+        term_means: dict[str, float] = {}
+        for each in (self, later):
+            for column, mean in each.term_means.items():
+                weighted = mean * (each.decisions["admitted"] / decisions["admitted"])
+                term_means[column] = term_means.get(column, 0.0) + weighted
         cautions = {caution.code: caution for caution in self.cautions}
         for caution in later.cautions:
             cautions[caution.code] = cautions[caution.code] + caution if caution.code in cautions else caution
+        attempts = self.counted + later.counted + decisions["discarded"]
+        for code in ("mostly_stale", "mostly_timed_out"):  # What holds for most of a part may not for the whole.
+            if code in cautions and not is_most(cautions[code].count, attempts):
+                del cautions[code]
         return Totals(
             records=self.records + later.records,
             decisions=in_rule_order(decisions),
@@ -63,5 +79,6 @@ class Totals:
             groups=self.groups + later.groups,
             batches=self.batches + later.batches,
             mean_training_reward=sum(weighted_means) if weighted_means else None,
+            term_means=term_means,
             cautions=tuple(cautions.values()),
         )

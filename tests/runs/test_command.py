@@ -165,6 +165,15 @@ def test_a_trip_names_its_record_and_causes_without_obeying_their_text(cli):
         ([record(task="a"), record(task="b")], [], "all_alone", "groups.by"),
         ([record(1), record(0)], ["groups.size=1"], "oversized_groups", "groups.by"),
         ([record(task=None)] * 2, [], "ungrouped", "input.columns.task_id"),
+        ([record(1), record(0), *[record(None, "STALE")] * 3], [], "mostly_stale", "more steps"),
+        ([record(1), record(0), *[record(None, "TIMEOUT")] * 3], [], "mostly_timed_out", "time limit"),
+        ([record(1), record(0), record(1, "TIMEOUT")], [], "solved_timeouts", "+input.endings.TIMEOUT=done"),
+        (
+            [record(n % 2, output_tokens=100 + n) for n in range(9)] + [record(0, "STALE", output_tokens=900)] * 3,
+            [],
+            "stale_are_long",
+            "long rollouts",
+        ),
     ],
 )
 def test_the_summary_points_out_likely_mistakes(cli, records, settings, code, remedy):

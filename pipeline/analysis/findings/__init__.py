@@ -1,6 +1,7 @@
 """What a run's data says is going wrong.
 
-Each module in `checks` has a function `find(database)` that yields its findings. A new one is found without being listed.
+Each module in `checks` has a function `find(database)` that yields its findings.
+A new one is found without being listed.
 """
 
 import pkgutil

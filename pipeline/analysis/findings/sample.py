@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -124,12 +124,7 @@ def _estimated_tokens(replies: list[Message]) -> int:
 
 
 def _sampled(row: Record, messages: list[Message]) -> Sampled:
-    payload = Payload(messages or None, {})
-    replies = payload.replies
-    output_tokens = row["output_tokens"]
-    if output_tokens is None and replies:
-        output_tokens = _estimated_tokens(replies)
-    return Sampled(
+    recorded = Sampled(
         source=row["source"],
         row=row["row"],
         environment=row["environment"],
@@ -137,10 +132,17 @@ def _sampled(row: Record, messages: list[Message]) -> Sampled:
         task_id=row["task_id"],
         passed=row["reward"] >= 1,
         advantage=row["advantage"],
-        output_tokens=output_tokens,
+        output_tokens=row["output_tokens"],
+    )
+    payload = Payload(messages, {})
+    if not payload.replies:  # Some harnesses log only the prompt, which says nothing of what the model did.
+        return recorded
+    return replace(
+        recorded,
+        output_tokens=_estimated_tokens(payload.replies) if row["output_tokens"] is None else row["output_tokens"],
         tool_calls=tool_calls(payload),
         repetition=repetition(payload),
-        last_reply=_last_reply(messages, replies) if replies else None,
+        last_reply=_last_reply(messages, payload.replies),
     )
 
 

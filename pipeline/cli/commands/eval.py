@@ -45,7 +45,7 @@ def _score_lines(score: Score, min_reward: float) -> Iterator[str]:
     rows = [(k, _number(score.pass_at_k[k]), _number(score.pass_hat_k[k]), n) for k, n in score.tasks_at_k.items()]
     yield from table(("k", "pass@k", "pass^k", "tasks"), rows)
     if score.tasks_at_k[1] > score.tasks:
-        yield "Several models tried these tasks, and this table counts a task once for each. --by model tells them apart."
+        yield "A task counts here once for each model that tried it. --by model tells them apart."
 
 
 def _slice_row(each: Slice) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ def find(database: Database) -> Iterator[Finding]:
             code="cut_off_with_full_reward",
             title="Cut-off rollouts with full reward",
             evidence=f"{share(passed, database.count(_IS_CUT_OFF))} cut-off rollouts were graded 1 or more.",
-            next_step="Either the grader passes unfinished work, or the agent goes on after it has succeeded. Read a few.",
+            next_step="Either the grader passes unfinished work, or the agent goes on after it has succeeded.",
             severity=Severity.BROKEN,
             where=where,
             command=command("view", database.run.path),

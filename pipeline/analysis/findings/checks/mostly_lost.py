@@ -6,7 +6,8 @@ from pipeline.analysis.database import Database
 from pipeline.analysis.error_table import IS_BROKEN, error_rows
 from pipeline.analysis.findings.exclusions import IS_ATTEMPT
 from pipeline.analysis.findings.finding import Finding, Severity, describe_causes, share
-from pipeline.stages.lost_rollouts import advice_on_stale, advice_on_timeouts, is_most
+from pipeline.stages.lost_rollouts import advice_on_stale, advice_on_timeouts
+from pipeline.stages.totals import is_most
 
 _PREDICATES = {
     "stale": "decision in ('discarded', 'off_policy')",

@@ -15,7 +15,7 @@ _FEWEST_PEERS = 5
 _MOSTLY = 0.8
 # Hardly any output is at most so many tokens, and at most this share of the upper quartile's length.
 _FEW_TOKENS = 32
-_SMALL_SHARE = 0.05
+_SMALL_SHARE = 0.1
 
 
 def _without_tool_calls(peers: Sequence[Sampled]) -> list[Sampled]:
@@ -74,7 +74,7 @@ def find(database: Database) -> Iterator[Finding]:
                     f"{share(len(suspects), passes)} passes that were read have {sign.words}, "
                     "unlike most other rollouts of their environment and model."
                 ),
-                next_step="The grader may pass a task that was left untouched, or the answer may be in sight. Read one.",
+                next_step="The grader may pass an untouched task, or the answer may be in sight. Read one.",
                 severity=Severity.BROKEN,
                 where=selecting(suspects),
                 command=show_conversation(database.run, suspects[0].place),

@@ -42,7 +42,7 @@ def find(database: Database) -> Iterator[Finding]:
         code="rewarded_repetition",
         title="Repetition is rewarded",
         evidence=(
-            f"In {share(len(repetitive), len(sample))} graded rollouts that were read, half or more of the model's text "
+            f"In {share(len(repetitive), len(sample))} graded rollouts that were read, most of the model's text "
             f"repeats itself. Of those, {sum(each.passed for each in repetitive):,} passed; {len(favoured):,} have a "
             f"positive advantage, and {len(disfavoured):,} a negative one."
         ),

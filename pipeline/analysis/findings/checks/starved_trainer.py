@@ -43,7 +43,9 @@ def find(database: Database) -> Iterator[Finding]:
     yield Finding(
         code="starved_trainer",
         title="The trainer is starved",
-        evidence=f"{share(teaching, total)} records reach it with an advantage other than 0. The largest loss is {loss}.",
+        evidence=(
+            f"{share(teaching, total)} records reach it with an advantage other than 0. The largest loss is {loss}."
+        ),
         next_step=advice,
         severity=Severity.WASTEFUL,
         where=where,
