@@ -20,6 +20,8 @@ PEER_SETTINGS = ["train_on_truncation=true", "train_on_zero_advantage=false"]
 
 
 class Timing(NamedTuple):
+    """A command's wall time and peak memory."""
+
     seconds: float
     gigabytes: float
 
@@ -37,16 +39,17 @@ def _resident(pid):
 
 def timed(command, **options):
     """Wall time, and peak memory with worker processes included."""
-    peak, over = 0, threading.Event()
+    peak = 0
+    over = threading.Event()
 
-    def watch():
+    def sample_memory():
         nonlocal peak
         while not over.wait(0.1):
             peak = max(peak, _resident(process.pid))
 
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
-    threading.Thread(target=watch).start()
+    threading.Thread(target=sample_memory).start()
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     over.set()
@@ -69,7 +72,8 @@ def side_by_side(commands, repeats):
     timings = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
-            shutil.rmtree(out := output_of(name), ignore_errors=True)
+            out = output_of(name)
+            shutil.rmtree(out, ignore_errors=True)
             os.sync()
             _warm(command(out))
             timings[name].append(timed(command(out)))
@@ -77,21 +81,26 @@ def side_by_side(commands, repeats):
 
 
 def output_of(name):
+    """The folder to which the command of this name last wrote."""
     return WORK / "out" / name
 
 
 def admit_run(source, *settings):
+    """The command by which Admit does what the peers do."""
     return lambda out: [*ADMIT, "run", f"input.path={source}", f"output.dir={out}", *PEER_SETTINGS, *settings]
 
 
-def peer_run(peer, source):
-    return lambda out: [sys.executable, "-m", "benchmarks.peers", peer, source, out]
+def peer_run(peer, source, *options):
+    """A peer's command. `options` are its output format and its measures."""
+    return lambda out: [sys.executable, "-m", "benchmarks.peers", peer, source, out, *options]
 
 
 def made(name, make):
     """An input folder, made once."""
-    if not (folder := WORK / name).exists():
-        shutil.rmtree(aside := WORK / f"{name}.tmp", ignore_errors=True)
+    folder = WORK / name
+    if not folder.exists():
+        aside = WORK / f"{name}.tmp"
+        shutil.rmtree(aside, ignore_errors=True)
         aside.mkdir(parents=True)
         make(aside)
         aside.rename(folder)
@@ -99,14 +108,16 @@ def made(name, make):
 
 
 def workload(kind, rows):
-    # In a process of its own: a child's peak memory starts from its parent's.
+    """A workload's folder. It is made in a process of its own: a child's peak memory starts from its parent's."""
     command = [sys.executable, "-m", "benchmarks.workloads", kind, str(rows)]
     return made(f"{kind}-{rows}", lambda folder: subprocess.run([*command, folder], check=True))
 
 
 def size_of(folder):
+    """The bytes of the files in a folder."""
     return sum(path.stat().st_size for path in Path(folder).iterdir() if path.is_file())
 
 
 def show(header, rows):
+    """Print a table."""
     print("\n".join(table(header, rows)), end="\n\n", flush=True)

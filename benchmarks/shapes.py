@@ -1,4 +1,4 @@
-"""`admit run` beside the Polars script, on the same kind of records laid out in other ways."""
+"""`admit run` beside the `polars` and `ledger` scripts, on the same kind of records laid out in other ways."""
 
 import gzip
 import json
@@ -28,15 +28,17 @@ def tables(kind, rows):
     return pl.concat(map(read, sorted(workload(kind, rows).iterdir())))
 
 
-def deal(folder, lines, each, opener=open, suffix="jsonl"):
-    lines, number = iter(lines), 0
+def write_lines(folder, lines, each, opener=open, suffix="jsonl", prefix="part"):
+    """Write lines to files of `each` lines."""
+    lines = iter(lines)
+    number = 0
     while part := list(islice(lines, each)):
-        with opener(folder / f"part-{number:05}.{suffix}", "wb") as file:
+        with opener(folder / f"{prefix}-{number:05}.{suffix}", "wb") as file:
             file.writelines(part)
         number += 1
 
 
-def slices(folder, table, each, write, suffix, **options):
+def write_slices(folder, table, each, write, suffix, **options):
     for number, part in enumerate(table.iter_slices(each)):
         getattr(part, write)(folder / f"part-{number:05}.{suffix}", **options)
 
@@ -67,34 +69,32 @@ def with_messages_as_text():
 
 
 SHAPES = {
-    "one huge file": lambda folder: deal(folder, agent_lines(), 10**9),
-    "20,000 small files": lambda folder: deal(folder, agent_lines(), 5),
-    "gzip": lambda folder: deal(folder, agent_lines(), 12_500, partial(gzip.open, compresslevel=1), "jsonl.gz"),
-    "zstd": lambda folder: deal(folder, agent_lines(), 12_500, zstd_open, "jsonl.zst"),
-    "1 MB records": lambda folder: deal(folder, megabyte_records(), 100),
-    "groups spread over all files": lambda folder: deal(
+    "one huge file": lambda folder: write_lines(folder, agent_lines(), 10**9),
+    "20,000 small files": lambda folder: write_lines(folder, agent_lines(), 5),
+    "gzip": lambda folder: write_lines(folder, agent_lines(), 12_500, partial(gzip.open, compresslevel=1), "jsonl.gz"),
+    "zstd": lambda folder: write_lines(folder, agent_lines(), 12_500, zstd_open, "jsonl.zst"),
+    "1 MB records": lambda folder: write_lines(folder, megabyte_records(), 100),
+    "groups spread over all files": lambda folder: write_lines(
         folder, random.Random(0).sample(list(agent_lines()), 100_000), 12_500
     ),
-    "1% bad lines": lambda folder: deal(
+    "1% bad lines": lambda folder: write_lines(
         folder, (x if n % 100 else x[:-99] + b"\n" for n, x in enumerate(agent_lines())), 12_500
     ),
-    "text not escaped": lambda folder: slices(folder, tables("agent", 100_000), 12_500, "write_ndjson", "jsonl"),
-    "one huge gzip file": lambda folder: deal(
+    "text not escaped": lambda folder: write_slices(folder, tables("agent", 100_000), 12_500, "write_ndjson", "jsonl"),
+    "one huge gzip file": lambda folder: write_lines(
         folder, agent_lines(), 10**9, partial(gzip.open, compresslevel=1), "jsonl.gz"
     ),
     "JSON arrays": as_array,
     "indented JSON arrays": partial(as_array, indent=2),
-    "CSV with messages": lambda folder: slices(folder, with_messages_as_text(), 12_500, "write_csv", "csv"),
-    "tokens as JSON Lines": lambda folder: slices(folder, tables("tokens", 40_000), 5_000, "write_ndjson", "jsonl"),
-    "10,000 records": lambda folder: deal(folder, islice(agent_lines(), 10_000), 10_000),
-    "Parquet with messages": lambda folder: slices(
+    "CSV with messages": lambda folder: write_slices(folder, with_messages_as_text(), 12_500, "write_csv", "csv"),
+    "files named after steps": lambda folder: write_lines(folder, agent_lines(), 12_500, prefix="step"),
+    "Parquet with messages": lambda folder: write_slices(
         folder, tables("agent", 100_000), 12_500, "write_parquet", "parquet"
     ),
-    "2,000 small Parquet files": lambda folder: slices(
+    "2,000 small Parquet files": lambda folder: write_slices(
         folder, tables("agent", 100_000), 50, "write_parquet", "parquet"
     ),
-    "narrow JSON Lines": lambda folder: slices(folder, tables("narrow", 2_000_000), 250_000, "write_ndjson", "jsonl"),
-    "narrow CSV": lambda folder: slices(folder, tables("narrow", 2_000_000), 250_000, "write_csv", "csv"),
+    "narrow CSV": lambda folder: write_slices(folder, tables("narrow", 2_000_000), 250_000, "write_csv", "csv"),
     "the sample": lambda folder: folder.joinpath("sample.jsonl").write_text(
         SAMPLE.read_text().replace('"task_id"', '"group_id"')
     ),
@@ -114,16 +114,11 @@ def compare(shape):
     source = source_of(shape)
     ours = admit_run(source, *(["batch.shuffle_seed=1"] if shape in SHUFFLED else []))
     # The script can't read past a bad line, so it gets the clean files. It doesn't shuffle either.
-    theirs = peer_run("polars", workload("agent", 100_000) if "bad lines" in shape else source)
-    admit, script = side_by_side({"admit": ours, "polars": theirs}, 3).values()
-    figures = (
-        size_of(source) / 1e9,
-        admit.seconds,
-        script.seconds,
-        script.seconds / admit.seconds,
-        admit.gigabytes,
-        script.gigabytes,
-    )
+    clean = workload("agent", 100_000) if "bad lines" in shape else source
+    commands = {"admit": ours, "polars": peer_run("polars", clean), "ledger": peer_run("ledger", clean)}
+    admit, polars, ledger = side_by_side(commands, 3).values()
+    speeds = (polars.seconds / admit.seconds, ledger.seconds / admit.seconds)
+    figures = (size_of(source) / 1e9, admit.seconds, *speeds, admit.gigabytes, polars.gigabytes)
     return shape, *(f"{figure:.2f}" for figure in figures)
 
 
@@ -132,5 +127,6 @@ if __name__ == "__main__":
         SHAPES[sys.argv[2]](Path(sys.argv[3]))
     else:
         chosen = [shape for shape in (*SHAPES, *SHUFFLED) if any(word in shape for word in sys.argv[1:] or [""])]
-        show(("input", "GB", "Admit s", "script s", "speed", "Admit GB", "script GB"), map(compare, chosen))
+        header = ("input", "GB", "Admit s", "against polars", "against ledger", "Admit GB", "polars GB")
+        show(header, map(compare, chosen))
         shutil.rmtree(WORK / "out")

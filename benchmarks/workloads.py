@@ -4,10 +4,13 @@ agent   JSON Lines with chat messages, about 8 KB a trajectory
 tokens  Parquet with token ids and log-probabilities, about 1,000 tokens a trajectory
 narrow  Parquet with the deciding columns only
 
+`tokens-jsonl` and `narrow-jsonl` are the same records as JSON Lines.
+
 Groups have eight trajectories and arrive interleaved, as from asynchronous workers.
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -32,6 +35,7 @@ REASONS = {
 
 
 def headers(rows: int, rng: np.random.Generator) -> pl.DataFrame:
+    """The deciding fields of all the records, in arrival order."""
     slot = np.argsort(np.arange(rows) + rng.uniform(0, IN_FLIGHT, rows))
     group = slot // GROUP_SIZE
     skill = rng.beta(0.7, 0.7, group.max() + 1)[group]
@@ -57,11 +61,12 @@ def headers(rows: int, rng: np.random.Generator) -> pl.DataFrame:
 
 
 def write_agent(part: pl.DataFrame, path: Path, rng: np.random.Generator) -> None:
+    """Write records with conversations whose length goes with `output_tokens`."""
     letters = np.array(list("etaoinshrdlucmfw"))
     words = ["".join(rng.choice(letters, n)) for n in rng.integers(2, 10, 5000)]
     words[20:26] = ["\n", '"quoted"', "{x: 1}", "naïve", "path\\to", "\n\n"]
     text = " ".join(words[i % 5000] for i in rng.zipf(1.2, 3_000_000))
-    with path.with_suffix(".jsonl").open("w") as out:
+    with path.open("w") as out:
         for row in part.iter_rows(named=True):
             turns = 2 * int(rng.integers(2, 9))
             size = row["output_tokens"] * 7 // turns
@@ -73,26 +78,47 @@ def write_agent(part: pl.DataFrame, path: Path, rng: np.random.Generator) -> Non
 
 
 def write_tokens(part: pl.DataFrame, path: Path, rng: np.random.Generator) -> None:
+    """Write records with `output_tokens` ids and log-probabilities."""
     offsets = np.concatenate([[0], part["output_tokens"].to_numpy().cumsum()])
     ids = (rng.zipf(1.2, offsets[-1]) % 150_000).astype(np.int32)
     logprobs = -rng.exponential(0.5, offsets[-1]).astype(np.float32)
-    part.with_columns(
+    table = part.with_columns(
         token_ids=pl.Series(pa.LargeListArray.from_arrays(offsets, ids)),
         logprobs=pl.Series(pa.LargeListArray.from_arrays(offsets, logprobs)),
-    ).write_parquet(path.with_suffix(".parquet"), row_group_size=4096)
+    )
+    write_table(table, path, row_group_size=4096)
 
 
 def write_narrow(part: pl.DataFrame, path: Path, _: np.random.Generator) -> None:
-    part.write_parquet(path.with_suffix(".parquet"))
+    """Write records with no payload."""
+    write_table(part, path)
+
+
+def write_table(table: pl.DataFrame, path: Path, row_group_size: int | None = None) -> None:
+    """In the format that the path's extension names."""
+    if path.suffix == ".jsonl":
+        table.write_ndjson(path)
+    else:
+        table.write_parquet(path, row_group_size=row_group_size)
+
+
+KINDS = {
+    "agent": (write_agent, "jsonl"),
+    "tokens": (write_tokens, "parquet"),
+    "tokens-jsonl": (write_tokens, "jsonl"),
+    "narrow": (write_narrow, "parquet"),
+    "narrow-jsonl": (write_narrow, "jsonl"),
+}
 
 
 def main(kind: str, rows: str, folder: str, seed: str = "0") -> None:
-    write = {"agent": write_agent, "tokens": write_tokens, "narrow": write_narrow}[kind]
+    """Write one workload's files."""
+    write, extension = KINDS[kind]
     rng = np.random.default_rng(int(seed))
     Path(folder).mkdir(parents=True, exist_ok=True)
     frame = headers(int(rows), rng)
-    for index, part in enumerate(frame.iter_slices(-(-frame.height // FILES))):
-        write(part, Path(folder) / f"part-{index}", rng)
+    for index, part in enumerate(frame.iter_slices(math.ceil(frame.height / FILES))):
+        write(part, Path(folder) / f"part-{index}.{extension}", rng)
 
 
 if __name__ == "__main__":

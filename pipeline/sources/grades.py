@@ -54,7 +54,7 @@ def _as_table(reports: dict[InputFile, list[Grade]]) -> pl.DataFrame:
 
 def _request(key: Sequence[str], components: Sequence[str], settings: Input) -> Request:
     """A grade file may call a field by Admit's name for it, or as the rollouts do."""
-    paths = {}
+    paths: dict[str, tuple[str, ...]] = {}
     for name in (*key, "reward", COMPONENTS):
         mapped = settings.columns.get(name)
         paths[kept_name(name)] = (name, mapped) if mapped else (name,)

@@ -63,6 +63,7 @@ def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
     reading = policies[0].input
     components = tuple(sorted({name for policy in policies for name in policy.component_names}))
     keep = tuple(dict.fromkeys(name for policy in policies for name in policy.kept_fields))
+    paths: dict[str, tuple[str, ...]]
     paths = {name: (path,) for name, path in _mapped(SCALAR_FIELDS, reading.columns).items()}
     if "run_id" not in reading.columns:
         paths["run_id"] = ("run_id", "training_run_id")
@@ -126,6 +127,12 @@ def values_at(records: Sequence[Record], keys: set[str], path: str) -> list[Any]
     return [None if value is _ABSENT else value for value in values]
 
 
+def _component_value(component: Mapping[str, Any]) -> Any:
+    """The Trajectory platform weighs a component's `scaled_value`, where it has one."""
+    scaled = component.get("scaled_value")
+    return component.get("value") if scaled is None else scaled
+
+
 def _components_by_name(components: Any) -> Mapping[str, Any]:
     """From an object, a list of objects with a name and a value, or JSON text of either."""
     if isinstance(components, str):
@@ -135,7 +142,7 @@ def _components_by_name(components: Any) -> Mapping[str, Any]:
             return {}
     if isinstance(components, list):
         parts = (part for part in components if isinstance(part, dict))
-        return {str(part.get("name", part.get("key"))): part.get("value") for part in parts}
+        return {str(part.get("name", part.get("key"))): _component_value(part) for part in parts}
     return components if isinstance(components, dict) else {}
 
 

@@ -1,13 +1,10 @@
 """The token checks give one verdict, whatever holds the records."""
 
-import csv
 import json
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +17,8 @@ from pipeline.sources.measures.records import measure_records
 from pipeline.sources.memory import read_records
 from pipeline.sources.request import request_for
 from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
-from tests.support import decisions, record, write_jsonl
+from tests.sources.writers import WRITERS, as_arrow, field_names
+from tests.support import decisions, record
 
 REQUEST = request_for([Policy()])
 SOUND = {"token_ids": [5, 6, 7], "loss_mask": [0, 1, 1], "logprobs": [0.0, -0.5, -0.25]}
@@ -42,12 +40,6 @@ CASES = [
     ({}, "no tokens"),
 ]
 RECORDS = [record(number % 2, **fields) for number, (fields, _) in enumerate(CASES)]
-FIELDS = list(dict.fromkeys(name for each in RECORDS for name in each))
-
-
-def as_arrow(records):
-    names = dict.fromkeys(name for each in records for name in each)
-    return pa.table({name: [each.get(name) for each in records] for name in names})
 
 
 def assert_verdicts(decided):
@@ -56,27 +48,10 @@ def assert_verdicts(decided):
         assert (fault or "") in (detail or "")
 
 
-def write_csv(path, records):
-    with open(path, "w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(name for each in records for name in each)))
-        writer.writeheader()
-        for each in records:
-            writer.writerow(
-                {key: value if isinstance(value, str) else json.dumps(value) for key, value in each.items()}
-            )
-
-
-WRITERS = {
-    "jsonl": write_jsonl,
-    "parquet": lambda path, records: pq.write_table(as_arrow(records), path, row_group_size=11),
-    "csv": write_csv,
-}
-
-
 @pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("mapped", [False, True])
 def test_files(cli, kind, mapped):
-    token_fields = [name for name in FIELDS if name not in record()]
+    token_fields = [name for name in field_names(RECORDS) if name not in record()]
     nested = [record(number % 2, data=fields) for number, (fields, _) in enumerate(CASES)]
     WRITERS[kind](f"in.{kind}", nested if mapped else RECORDS)
     mappings = [f"input.columns.{name}=data.{name}" for name in token_fields if mapped]

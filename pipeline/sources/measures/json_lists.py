@@ -34,7 +34,7 @@ class JsonList:
         return self._length
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
+        yield from self.tolist()
 
     def tolist(self) -> Any:
         """The parsed values. Arrays and tensors have the same method."""
