@@ -130,12 +130,13 @@ def assert_renders_as_its_source(dataset, sources, templates):
         except Exception as error:
             return ("raised", repr(error))
 
+    rows = [(row["messages"], json.loads(row.get("tools") or "null")) for row in dataset]
+    # Equality overlooks the order of keys and the types of numbers, which a rendering shows.
+    pairs = [(row, sources[sources.index(row)]) for row in rows]
     allowed = []
-    for row in dataset:
-        tools = json.loads(row.get("tools") or "null")
-        source = next(each for each in sources if each == (row["messages"], tools))
-        for name, template in templates.items():
-            text = rendered(row["messages"], tools, template)
+    for name, template in templates.items():
+        for row, source in pairs:
+            text = rendered(*row, template)
             assert text == rendered(*source, template), name
             allowed.append(isinstance(text, str))
     return sum(allowed) / len(allowed)
@@ -154,9 +155,8 @@ def test_public_tau2_files(cli, real, tool_templates, name):
     [path] = real.glob(f"tau2/{name}*.json")
     sources = tau2_sources(json.loads(path.read_text()))
     dataset = exported_dataset(cli, "--min-reward=0")
-    assert all(any(row["messages"] == messages for messages, _ in sources) for row in dataset)
     assert any("tool_calls" in message for row in dataset for message in row["messages"])
-    assert assert_renders_as_its_source(dataset.take(min(len(dataset), 8)), sources, tool_templates) > 0.6
+    assert assert_renders_as_its_source(dataset, sources, tool_templates) > 0.6
 
 
 def test_sft_trains_on_an_export_with_a_real_tokenizer_and_a_tool_template(cli):
