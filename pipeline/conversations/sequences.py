@@ -73,10 +73,12 @@ def stored_sequences(record: Mapping[str, Any]) -> list[StoredSequence]:
     A null field is an absent one, and a list may be JSON text. Raises `TokenFault` if the lists differ in length.
     """
     listed = _list(record, "sequences")
-    holders = list(listed) if listed is not None and len(listed) else [record]
-    if not all(type(each) is dict or isinstance(each, Mapping) for each in holders):
+    if listed is None or not len(listed):
+        only = _stored_sequence(record)
+        return [] if only is None else [only]
+    if not all(type(each) is dict or isinstance(each, Mapping) for each in listed):
         raise TokenFault("sequences is not a list of objects")
-    return [found for found in map(_stored_sequence, holders) if found is not None]
+    return [found for found in map(_stored_sequence, listed) if found is not None]
 
 
 def sequences_of(record: Mapping[str, Any]) -> list[TokenSequence]:
@@ -139,11 +141,16 @@ def _prompt_and_completion(fields: Mapping[str, Any]) -> StoredSequence | None:
 
 def _counted_completion(fields: Mapping[str, Any], length: int) -> int | None:
     """`output_tokens`, if the record's counts account for the whole length of its tokens."""
-    read = from_json_text(plain(fields.get("input_tokens")))
-    written = from_json_text(plain(fields.get("output_tokens")))
-    if not isinstance(written, int | float) or not 0 <= written <= length:
+    written = token_count(fields.get("output_tokens"))
+    if written is None or written > length:
         return None
-    return int(written) if written == length or read == length - written else None
+    return written if written == length or token_count(fields.get("input_tokens")) == length - written else None
+
+
+def token_count(value: Any) -> int | None:
+    """A record's `input_tokens` or `output_tokens`, from a number of any type or from text. None if it is no count."""
+    number = value if type(value) is int else from_json_text(plain(value))
+    return int(number) if isinstance(number, int | float) and 0 <= number < math.inf else None
 
 
 def _check_length(name: str, values: Sized | None, ids_name: str, token_ids: Sized) -> None:
@@ -156,15 +163,20 @@ def _not_numbers(name: str) -> TokenFault:
 
 
 def _list(fields: Mapping[str, Any], name: str) -> Collection[Any] | None:
-    value = fields.get(name)
-    if value is None or type(value) is list:
+    value: Collection[Any] | None = fields.get(name)
+    if value is None or type(value) is list or getattr(value, "ndim", None) == 1:
         return value
+    return _other_list(value, name)
+
+
+def _other_list(value: Any, name: str) -> Collection[Any] | None:
+    """From a value that is neither a plain list nor a flat array."""
     if isinstance(value, str):
         value = from_json_text(value or "null")
     # pandas has NaN in an empty cell.
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
-    is_list = hasattr(value, "__len__") and getattr(value, "ndim", 1) == 1
+    is_list = hasattr(value, "__len__") and not hasattr(value, "ndim")
     if not is_list or isinstance(value, str | bytes | Mapping):
         raise _not_numbers(name)
     return cast(Collection[Any], value)

@@ -1,8 +1,10 @@
 """A record's token sequences as rows for a trainer: checked, and with untrainable tokens masked."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,37 +37,53 @@ class Row:
 def rows_of(fields: Record) -> list[Row]:
     """A record's rows, from its token fields. There are none if it has no tokens, or if they fail the token checks."""
     try:
-        sequences = stored_sequences(fields)
-        if not all(map(_needs_no_check, sequences)):
-            sequences = _checked_token_by_token(fields)
+        rows = _rows(stored_sequences(fields))
+        if rows is None:
+            rows = _rows(_checked_token_by_token(fields))
     except (TokenFault, OverflowError):
         return []
-    masks = [_mask(sequence) for sequence in sequences]
-    totals = [_total(sequence, mask) for sequence, mask in zip(sequences, masks, strict=True)]
-    if not any(totals) and all(mask is not None for mask in masks):
+    if not rows or not any(row.trained_tokens or row.loss_mask is None for row in rows):
         return []
-    return [_row(*parts) for parts in zip(sequences, masks, totals, strict=True)]
+    for row in rows:
+        _mask_unknown_logprobs(row)
+    return rows
 
 
-def _has_kind(values: Collection[Any] | None, kinds: str) -> bool:
-    """Whether a list is absent, or its type alone shows that it holds numbers of these NumPy kinds."""
+def _holds(values: Collection[Any], kinds: str) -> TypeGuard[Numbers]:
+    """Whether a list's type alone shows that it holds numbers of these NumPy kinds."""
     if type(values) is np.ndarray:
         return values.dtype.kind in kinds
-    if type(values) is JsonNumbers:
-        return values.is_whole or "f" in kinds
-    return values is None or not len(values)
+    return type(values) is JsonNumbers and (values.is_whole or "f" in kinds)
 
 
-def _needs_no_check(sequence: StoredSequence) -> bool:
-    mask = sequence.loss_mask
-    if type(mask) is np.ndarray and mask.dtype.kind == "f" and not np.isfinite(mask).all():
-        return False
-    return (
-        _has_kind(sequence.prompt_ids, "iu")
-        and _has_kind(sequence.token_ids, "iu")
-        and _has_kind(mask, "iufb")
-        and _has_kind(sequence.logprobs, "iuf")
-    )
+def _rows(sequences: list[StoredSequence]) -> list[Row] | None:
+    """A row for each sequence, or None if some list has to be checked value by value first."""
+    rows = []
+    for sequence in sequences:
+        prompt_ids = sequence.prompt_ids if len(sequence.prompt_ids) else _NO_TOKENS
+        token_ids = sequence.token_ids
+        logprobs = sequence.logprobs
+        if not (_holds(prompt_ids, "iu") and _holds(token_ids, "iu") and (logprobs is None or _holds(logprobs, "iuf"))):
+            return None
+        row = Row(prompt_ids, token_ids, None, logprobs, len(prompt_ids) + len(token_ids), 0.0)
+        if sequence.loss_mask is not None:
+            if not _holds(sequence.loss_mask, "iufb"):
+                return None
+            row.loss_mask = np.asarray(sequence.loss_mask, np.float32)
+            row.trained_tokens = float(row.loss_mask.sum())
+            if not math.isfinite(row.trained_tokens):
+                return None
+        elif sequence.trained_at_end is not None:
+            row.loss_mask = _ones(sequence.trained_at_end)
+            row.trained_tokens = sequence.trained_at_end
+        rows.append(row)
+    return rows
+
+
+@lru_cache(maxsize=1 << 15)
+def _ones(length: int) -> Floats:
+    """A read-only mask that takes no memory."""
+    return np.broadcast_to(np.float32(1), length)
 
 
 def _checked_token_by_token(fields: Record) -> list[StoredSequence]:
@@ -74,7 +92,7 @@ def _checked_token_by_token(fields: Record) -> list[StoredSequence]:
         StoredSequence(
             prompt_ids=_NO_TOKENS,
             token_ids=np.array(sequence.token_ids, np.int64),
-            loss_mask=sequence.loss_mask,
+            loss_mask=None if sequence.loss_mask is None else np.array(sequence.loss_mask, np.float32),
             trained_at_end=None,
             logprobs=None if sequence.logprobs is None else np.array(sequence.logprobs, np.float64),
         )
@@ -82,34 +100,19 @@ def _checked_token_by_token(fields: Record) -> list[StoredSequence]:
     ]
 
 
-def _mask(sequence: StoredSequence) -> Floats | None:
-    if sequence.loss_mask is not None:
-        return np.asarray(sequence.loss_mask, np.float32)
-    return None if sequence.trained_at_end is None else np.ones(sequence.trained_at_end, np.float32)
-
-
-def _total(sequence: StoredSequence, mask: Floats | None) -> float:
-    if mask is None or sequence.loss_mask is None:
-        return sequence.trained_at_end or 0
-    return float(mask.sum(dtype=np.float64))
-
-
-def _numbers(values: Collection[Any]) -> Numbers:
-    return values if isinstance(values, np.ndarray | JsonNumbers) else _NO_TOKENS
-
-
-def _row(sequence: StoredSequence, mask: Floats | None, trained_tokens: float) -> Row:
-    logprobs = None if sequence.logprobs is None else _numbers(sequence.logprobs)
-    if isinstance(logprobs, np.ndarray):
-        if logprobs.dtype != np.float32:
-            with np.errstate(over="ignore"):
-                logprobs = logprobs.astype(np.float32)
-        is_known = np.isfinite(logprobs)
-        if np.count_nonzero(is_known) < len(is_known):
-            # Zero times NaN would poison the loss, even on a token that doesn't train.
-            logprobs = np.where(is_known, logprobs, np.float32(0))
-            if mask is not None:
-                mask = mask * is_known[len(is_known) - len(mask) :]
-                trained_tokens = float(mask.sum(dtype=np.float64))
-    length = len(sequence.prompt_ids) + len(sequence.token_ids)
-    return Row(_numbers(sequence.prompt_ids), _numbers(sequence.token_ids), mask, logprobs, length, trained_tokens)
+def _mask_unknown_logprobs(row: Row) -> None:
+    """Mask each token whose log-probability is not finite, and make that 0: zero times NaN would poison the loss."""
+    logprobs = row.logprobs
+    if not isinstance(logprobs, np.ndarray):  # `JsonNumbers` are all finite.
+        return
+    if logprobs.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            logprobs = logprobs.astype(np.float32)
+        row.logprobs = logprobs
+    is_known = np.isfinite(logprobs)
+    if np.count_nonzero(is_known) == len(is_known):
+        return
+    row.logprobs = np.where(is_known, logprobs, np.float32(0))
+    if row.loss_mask is not None:
+        row.loss_mask = row.loss_mask * is_known[len(is_known) - len(row.loss_mask) :]
+        row.trained_tokens = float(row.loss_mask.sum())

@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
-from pipeline.conversations.messages import from_json_text
-from pipeline.conversations.sequences import TOKEN_FIELDS
+from pipeline.conversations.sequences import TOKEN_FIELDS, token_count
 from pipeline.errors import Refused
 from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.rendering import Tokenizer, Unrenderable, has_reply, render
 from pipeline.trainers.rows import Row, rows_of
-from pipeline.values import plain
 from pipeline.vocabulary import Record
 
 MeanOver = Literal["tokens", "rollouts", "groups"]
@@ -71,7 +69,7 @@ class WholeBatch:
         """Each record's length: that of its sequences, else its `input_tokens` plus `output_tokens`, else 0."""
         counts = self.fields(("input_tokens", "output_tokens"))
         return [
-            sum(row.length for row in rows) if rows else sum(map(_as_count, its_counts.values()))
+            sum(row.length for row in rows) if rows else sum(token_count(each) or 0 for each in its_counts.values())
             for rows, its_counts in zip(self._recorded_rows, counts, strict=True)
         ]
 
@@ -193,8 +191,3 @@ class WholeBatch:
 
 def _masked(row: Row) -> Row:
     return replace(row, loss_mask=np.zeros(0, np.float32), trained_tokens=0.0)
-
-
-def _as_count(value: Any) -> int:
-    number = from_json_text(plain(value))
-    return int(number) if isinstance(number, int | float) and 0 <= number < 2**53 else 0
