@@ -12,6 +12,7 @@ from pipeline.conversations.messages import (
     as_list,
     as_mapping,
     from_json_text,
+    merged,
     message,
     tool_call,
 )
@@ -39,7 +40,7 @@ def to_messages(conversation: Any) -> list[Message]:
             continue
         same_speaker = bool(messages) and messages[-1]["role"] == made[0]["role"] == "assistant"
         if same_speaker and (is_item or follows_item):
-            made[0] = response_items.merged(messages.pop(), made[0])
+            made[0] = merged(messages.pop(), made[0])
         messages += made
         follows_item = is_item
     return messages

@@ -111,3 +111,15 @@ def text_of(content: Content) -> str:
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part.get("type") == "text")
     return content or ""
+
+
+def merged(first: Message, second: Message) -> Message:
+    """Two pieces of one turn of the model, as one message."""
+    texts = (text_of(first["content"]), text_of(second["content"]))
+    thoughts = (first.get("reasoning_content"), second.get("reasoning_content"))
+    return message(
+        "assistant",
+        "\n".join(filter(None, texts)),
+        reasoning="\n".join(filter(None, thoughts)),
+        tool_calls=[*first.get("tool_calls", ()), *second.get("tool_calls", ())],
+    )

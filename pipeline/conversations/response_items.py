@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.conversations.content import split_content
-from pipeline.conversations.messages import Message, UnknownShape, message, text_of, tool_call
+from pipeline.conversations.messages import Message, UnknownShape, message, tool_call
 
 Item = Mapping[str, Any]
 
@@ -33,15 +33,3 @@ def _arguments(call: Item) -> Any:
     if call["type"] == "custom_tool_call":  # Its input is free text.
         return {"input": call.get("input")}
     return next((call[name] for name in ("arguments", "action", "operation") if call.get(name) is not None), None)
-
-
-def merged(first: Message, second: Message) -> Message:
-    """Two pieces of one turn of the model, as one message."""
-    texts = (text_of(first["content"]), text_of(second["content"]))
-    thoughts = (first.get("reasoning_content"), second.get("reasoning_content"))
-    return message(
-        "assistant",
-        "\n".join(filter(None, texts)),
-        reasoning="\n".join(filter(None, thoughts)),
-        tool_calls=[*first.get("tool_calls", ()), *second.get("tool_calls", ())],
-    )

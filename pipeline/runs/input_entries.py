@@ -9,7 +9,7 @@ from pipeline.engines.local import Engine
 from pipeline.errors import Refused
 from pipeline.runs.manifest import InputEntry
 from pipeline.sources import scan
-from pipeline.sources.companion_files import hashes_beside
+from pipeline.sources.companion_files import current_hashes
 from pipeline.sources.files import KINDS, InputFile
 from pipeline.sources.spans import fingerprint
 from pipeline.sources.tasks import REWRITE, FileSummary
@@ -33,7 +33,7 @@ def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: b
         format=summary.format,
         records=summary.records,
         companions=tuple(summary.companion_hashes),
-        joined_files=file.companions,
+        hints=file.hints,
         stamp=storage.strict_stamp(file.path, file.stamp),
         in_place=summary.blob == file.path,
         folder_fields=summary.lacked_fields,
@@ -44,12 +44,12 @@ def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: b
 def as_input_file(entry: InputEntry, now: storage.Entry) -> InputFile:
     """An entry's file, to be read again as far as it was read then."""
     kind = KINDS[entry.format] if entry.is_table else "json"
-    return InputFile(entry.path, entry.source, entry.bytes, now.stamp, kind, named=True, companions=entry.joined_files)
+    return InputFile(entry.path, entry.source, entry.bytes, now.stamp, kind, named=True, hints=entry.hints)
 
 
 def fingerprints_now(files: Sequence[InputFile], companions: Iterable[Sequence[str]], engine: Engine) -> list[str]:
     """What reading these files would give as their fingerprints, if each looked for the same companions again."""
-    companion_hashes = map(hashes_beside, files, companions)
+    companion_hashes = map(current_hashes, files, companions)
     return list(map(fingerprint, files, scan.block_hashes(files, engine), companion_hashes))
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from pipeline import __version__
 from pipeline.errors import Refused
+from pipeline.sources.files import NO_HINTS, ImportHints
 from pipeline.stages.totals import Caution, Totals
 from pipeline.stages.trips import FailureCause, Trip
 from pipeline.vocabulary import Status
@@ -70,8 +71,8 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     records: int
     # The other files that its importer looked for, by their paths from its folder.
     companions: tuple[str, ...] = msgspec.field(default=(), name="beside")
-    # The files that were found for its importer to join with it, such as a grader's reports.
-    joined_files: tuple[str, ...] = ()
+    # What its importer learnt about it from the rest of the input.
+    hints: ImportHints = NO_HINTS
     # While the file system still gives this, the file need not be hashed again. Format 1 has none.
     stamp: str | None = None
     # Whether its records can be read from where they lie. Any other file is converted to a scratch file first.

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from posixpath import basename
+from typing import NamedTuple
 
 from pipeline import storage
 from pipeline.errors import Refused, did_you_mean
-from pipeline.sources import importers
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
 from pipeline.sources.folder_fields import FolderValue, fields_in
+from pipeline.sources.importers import registry
 from pipeline.sources.path_expansion import Expansion, expand
 from pipeline.sources.tasks import FileSummary
 from pipeline.wording import setting
@@ -83,14 +84,15 @@ def _printable(path: str) -> str:
 
 
 def _forced_kind(format: str) -> Kind | None:
-    known = ("auto", *KINDS, *importers.NAMES)
-    if format not in known or format == "eval":
+    known = ("auto", *KINDS, *registry.names())
+    if format not in known:
         raise Refused(f"input.format={format} is not a format.{did_you_mean(format, known)} Known: {', '.join(known)}.")
     return None if format == "auto" else KINDS.get(format, "json")
 
 
-def _kind_by_name(path: str) -> Kind | None:
-    return KINDS.get(suffixes(path)[0])
+def _kind_by_name(path: str, format: str) -> Kind | None:
+    extension, _ = suffixes(path)
+    return "json" if extension in registry.extensions(format) else KINDS.get(extension)
 
 
 def _identity(path: str) -> object:
@@ -123,30 +125,37 @@ def _extra_paths(files: Sequence[InputFile]) -> dict[str, str]:
     return extra
 
 
-def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str) -> Discovery:
+class _ByKind(NamedTuple):
+    readable: list[InputFile]
+    # These have the kind `json`, in case an importer claims one.
+    others: list[InputFile]
+    # By source name: why each of the others is not read.
+    reasons: dict[str, str]
+
+
+def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str) -> _ByKind:
     """The files of a kind that is to be read. A file that was given by name is read whatever its extension."""
     forced = _forced_kind(format)
     named = {each.entries[0].path for each in expansions if each.is_single_file}
     entries = {entry.path: entry for each in expansions for entry in each.entries}
-    format_replaces_extensions = format in KINDS and not any(map(_kind_by_name, entries))
-    found = Discovery([], {})
+    format_replaces_extensions = format in KINDS and not any(_kind_by_name(path, format) for path in entries)
+    found = _ByKind([], [], {})
     for path in sorted(entries, key=natural_order):
         source = names.source(path)
-        kind = _kind_by_name(path)
+        kind = _kind_by_name(path, format)
         if path in named or (format_replaces_extensions and not basename(path).startswith("_")):
             kind = forced or kind
         if kind is None and path in named:
             raise Refused(f"{source} has no extension that Admit knows. Say what it is, as in input.format=jsonl.")
         entry = entries[path]
+        fields = tuple(names.fields(path).items())
         if kind is not None and forced in (None, kind):
-            fields = tuple(names.fields(path).items())
-            found.files.append(
+            found.readable.append(
                 InputFile(path, source, entry.size, entry.stamp, kind, named=path in named, folder_fields=fields)
             )
-            continue
-        found.passed_over[source] = "not a kind of file that Admit reads" if kind is None else f"not {format}"
-        if entry.size:
-            found.unrecognised[source] = found.passed_over[source]
+        else:
+            found.others.append(InputFile(path, source, entry.size, entry.stamp, "json", folder_fields=fields))
+            found.reasons[source] = "not a kind of file that Admit reads" if kind is None else f"not {format}"
     return found
 
 
@@ -155,18 +164,23 @@ def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
     expansions = [expand(path) for path in paths]
     names = _Names(expansions)
     found = _by_kind(expansions, names, format)
+    extra_paths = _extra_paths(found.readable) | _extra_paths(found.others)
+    readable = [file for file in found.readable if file.source not in extra_paths]
+    others = [file for file in found.others if file.source not in extra_paths]
+    listing = registry.select(readable, others, format)
+    files = sorted(listing.files, key=lambda file: natural_order(file.path))
     passed_over = {names.source(folder): why for each in expansions for folder, why in each.left_out.items()}
-    passed_over |= found.passed_over | _extra_paths(found.files)
-    files = [file for file in found.files if file.source not in passed_over]
-    passed_over |= importers.side_files(files, format)
-    files = [file for file in files if file.source not in passed_over]
+    passed_over |= found.reasons | extra_paths | listing.passed_over
+    for file in files:  # An importer may have claimed one of those.
+        passed_over.pop(file.source, None)
+    unrecognised = {file.source: found.reasons[file.source] for file in others if file.size}
     if not files:
         raise Refused(
             f"input.path={', '.join(paths)} holds no rollout files.{_list_passed_over(passed_over)} Admit reads "
             ".jsonl, .json, .parquet, .csv, .tsv and other tools' result files, also as .gz or .zst. For another "
             "extension, set input.format."
         )
-    return Discovery(files, passed_over, found.unrecognised)
+    return Discovery(files, passed_over, unrecognised)
 
 
 def refuse_if_changed(files: Iterable[InputFile]) -> None:

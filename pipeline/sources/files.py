@@ -19,7 +19,7 @@ else:
 
 Kind = Literal["json", "parquet", "csv"]
 KINDS: dict[str, Kind] = {
-    "jsonl": "json", "ndjson": "json", "json": "json", "eval": "json",
+    "jsonl": "json", "ndjson": "json", "json": "json",
     "parquet": "parquet", "pq": "parquet", "csv": "csv", "tsv": "csv",
 }  # fmt: skip
 _COMPRESSIONS = {"gz": igzip, "gzip": igzip, "zst": zstd, "zstd": zstd}
@@ -40,6 +40,21 @@ def suffixes(path: str) -> tuple[str, str | None]:
 
 
 @dataclass(frozen=True)
+class ImportHints:
+    """What an importer learnt about a file from the rest of the input, and needs when it reads the file."""
+
+    # The importer that is to read it, without its being parsed as JSON or recognised.
+    importer: str | None = None
+    # The id of the job that it is part of.
+    run_id: str | None = None
+    # Other files that belong with it, by their paths from its folder.
+    companions: tuple[str, ...] = ()
+
+
+NO_HINTS = ImportHints()
+
+
+@dataclass(frozen=True)
 class InputFile:
     """A file to read, as it was when it was found."""
 
@@ -52,8 +67,7 @@ class InputFile:
     kind: Kind
     # The user gave this very file, as opposed to a folder or pattern that holds it.
     named: bool = False
-    # The paths of other files that its importer reads with it.
-    companions: tuple[str, ...] = ()
+    hints: ImportHints = NO_HINTS
     # A plain JSON Lines file can be read in part: the bytes from `start` to `size`, which begin with this line.
     start: int = 0
     first_line: int = 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from pipeline import storage
-from pipeline.sources.files import BLOCK, InputFile
+from pipeline.sources.files import BLOCK, NO_HINTS, InputFile
 
 
 class Span(NamedTuple):
@@ -81,6 +81,7 @@ def hash_blocks(span: Span) -> bytes:
 
 
 def fingerprint(file: InputFile, block_hashes: bytes, companion_hashes: dict[str, bytes]) -> str:
-    """A digest that changes whenever the content of a file, or of its companion files, does."""
+    """A digest that changes whenever the content of a file, or of its companion files, does, or its hints do."""
     own = file.stamp.encode() if storage.is_remote(file.path) else block_hashes
-    return xxhash.xxh3_128_hexdigest(b"".join([own, *companion_hashes.values()]))
+    hints = b"" if file.hints == NO_HINTS else repr(file.hints).encode()
+    return xxhash.xxh3_128_hexdigest(b"".join([own, *companion_hashes.values(), hints]))

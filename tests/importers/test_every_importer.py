@@ -77,15 +77,6 @@ def test_admitted_records_are_not_imported_again(run, folder):
     assert [each["run_id"] for each in second.admitted] == [each["run_id"] for each in first.admitted]
 
 
-@pytest.mark.parametrize("folder", ["verifiers/single", "verl", "terminal_bench/run"])
-def test_namesake_folders_are_separate_runs_from_wherever_they_are_read(run, copy, folder):
-    one, other = (set(run(copy(folder, f"jobs/{parent}/out")).column("run_id")) for parent in "ab")
-    together = run("jobs")
-    assert len(one | other) == 2
-    assert set(together.column("run_id")) == one | other
-    assert "duplicate" not in together.column("decision")
-
-
 @pytest.mark.parametrize(
     ("fields", "settings"),
     [

@@ -147,7 +147,7 @@ def test_a_file_that_is_read_beside_the_results_is_part_of_the_input(cli, copy, 
     assert "has changed" in refusal(cli("export", "out", "--to=batches"))
     cli(*command, "output.overwrite=true")
     assert "already there" in cli(*command).out
-    path.write_text("{}")
+    path.write_text('{"model_name": "other"}')
     assert "other input" in refusal(cli(*command))
 
 

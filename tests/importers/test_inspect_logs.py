@@ -65,7 +65,7 @@ def test_score_values(run):
 
 def test_a_score_with_parts_needs_a_choice(run, cli):
     log = log_with(*[{"scores": {"match": {"value": {"safe": "C", "brief": 0.5}}}}] * 2)
-    assert "input.scorer=match.<part>" in refusal(cli("run", f"input.path={log}"))
+    assert "input.scorer=match.safe" in refusal(cli("run", f"input.path={log}"))
     assert run(log, "input.scorer=match.brief").column("reward") == [0.5, 0.5]
 
 

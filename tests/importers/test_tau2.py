@@ -4,7 +4,7 @@ import math
 import pytest
 
 from pipeline.sources import scan
-from pipeline.sources.json import files as json_files
+from pipeline.sources.json import recognition
 from tests.importers.support import CONFIGURED, call, simulation, tau2_results, write_json
 
 ENDINGS = {
@@ -14,7 +14,8 @@ ENDINGS = {
     "too_many_errors": "truncation",
     "context_window_exceeded": "truncation",
     "timeout": "timeout",
-    "agent_error": "error",
+    "agent_error": "done",
+    "user_error": "error",
     "infrastructure_error": "error",
     "a_new_reason": None,
 }
@@ -47,7 +48,7 @@ def test_a_folder_of_simulations_is_one_run(run):
 
 @pytest.mark.parametrize("saved", ["indented", "one line", "gzip", "byte-order mark", "NaN"])
 def test_a_large_document_however_it_is_saved(run, monkeypatch, saved):
-    for module in (scan, json_files):
+    for module in (scan, recognition):
         monkeypatch.setattr(module, "BLOCK", 1 << 19)
     simulations = [simulation(str(n)) | {"cost": math.nan if saved == "NaN" else 0.5} for n in range(1000)]
     path = write_json("results.json", tau2_results([*simulations, 7]), None if saved == "one line" else 2)

@@ -6,23 +6,34 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, zstd  # type: ignore[attr-defined]
-from pipeline.sources.importers.common import Numbered, Object
+from pipeline.sources.importers.rows import SourceRow
 from pipeline.sources.json.text import Unreadable, read_record
+from pipeline.vocabulary import Record
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo
 
-_STORED, _DEFLATED, _ZSTD = 0, 8, 93
+# The zip format's numbers for kinds of compression.
+_STORED = 0
+_DEFLATED = 8
+_ZSTD = 93
 # A member's header ends with the lengths of the two fields that lie between it and the data.
 _MEMBER_HEADER = struct.Struct("<26xHH")
 _SAMPLE_IN_PARTS = re.compile(r"samples/.*_epoch_\d+/sample\.json")
 
 
-def _member(file: InputFile, stream: IO[bytes], member: "ZipInfo") -> Object | Unreadable:
+class Archive(NamedTuple):
+    """A log's header, and its samples, which are read one at a time."""
+
+    header: Record
+    samples: Iterator[SourceRow]
+
+
+def _member(file: InputFile, stream: io.BufferedIOBase, member: "ZipInfo") -> Record | Unreadable:
     """Unpacked here, since `zipfile` has no zstd before Python 3.14 and then reads only a member's first frame."""
     if max(member.file_size, member.compress_size) > MAX_RECORD_BYTES:
         raise file.too_large(f"in {member.filename}")
@@ -57,8 +68,8 @@ def _refusing_damage(file: InputFile) -> Iterator[None]:
 
 
 @contextmanager
-def open_log(file: InputFile) -> Iterator[tuple[Object, Iterator[Numbered]]]:
-    """The log's header, and its samples, read one at a time."""
+def open_archive(file: InputFile) -> Iterator[Archive]:
+    """Open a log. Damage that is found while it is open is refused, by the file's name."""
     from zipfile import ZipFile
 
     with file.open() as stream, _refusing_damage(file):
@@ -72,7 +83,8 @@ def open_log(file: InputFile) -> Iterator[tuple[Object, Iterator[Numbered]]]:
             )
         # A log that was never finished has only the second.
         first = members.get("header.json") or members.get("_journal/start.json")
-        if first is None or not isinstance(header := _member(file, stream, first), dict):  # type: ignore[arg-type]
+        header = None if first is None else _member(file, stream, first)
+        if not isinstance(header, dict):
             raise ValueError("it has no readable header")
-        samples = (each for name, each in members.items() if name.startswith("samples/") and name.endswith(".json"))
-        yield header, enumerate((_member(file, stream, each) for each in samples), 1)  # type: ignore[arg-type]
+        samples = [each for name, each in members.items() if name.startswith("samples/") and name.endswith(".json")]
+        yield Archive(header, (SourceRow(row, _member(file, stream, each)) for row, each in enumerate(samples, 1)))

@@ -15,7 +15,7 @@ from pipeline.sources.json.text import CHUNK, Unreadable
 from pipeline.sources.measures.records import measure_records
 from pipeline.sources.request import Request, extract
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
-from pipeline.vocabulary import ADDED_COLUMNS, SOURCE_ENDING, Record
+from pipeline.vocabulary import ADDED_COLUMNS, GLOBAL_ID, SOURCE_ENDING, Record
 
 # Records whose values, as Python objects, stay in the processor's cache.
 _PACKED_TOGETHER = 4096
@@ -30,6 +30,8 @@ class ImportedRecord(NamedTuple):
     text: bytes
     # The ending that its tool gives its termination reason.
     ending: str | None
+    # Whether its id is unique in the world.
+    has_global_id: bool
 
 
 def _in_chunks(imported: Iterable[ImportedRecord]) -> Iterator[list[ImportedRecord]]:
@@ -90,7 +92,7 @@ class ColumnCollector:
     def add_imported(self, imported: Iterable[ImportedRecord]) -> None:
         """Add an importer's records."""
         for chunk in _in_chunks(imported):
-            rows, records, texts, endings = zip(*chunk, strict=True)
+            rows, records, texts, endings, global_ids = zip(*chunk, strict=True)
             joined = b"".join(texts)
             if may_be_too_deep(joined):
                 records = tuple(Unreadable(TOO_DEEP) if is_too_deep(each.text) else each.record for each in chunk)
@@ -99,6 +101,8 @@ class ColumnCollector:
             known: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
             if any(endings):
                 known[SOURCE_ENDING] = endings
+            if any(global_ids):
+                known[GLOBAL_ID] = global_ids
             self._add(list(records), known)
 
     def columns(self) -> list[PackedColumns]:

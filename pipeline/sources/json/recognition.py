@@ -2,24 +2,28 @@
 
 import io
 from collections.abc import Iterator
-from itertools import chain, islice
-from types import ModuleType
+from itertools import chain, islice, starmap
 from typing import NamedTuple
 
 from pipeline.errors import Refused
-from pipeline.sources import importers
 from pipeline.sources.files import BLOCK, InputFile, suffixes
+from pipeline.sources.importers import ImportContext, Importer, registry
+from pipeline.sources.importers.rows import SourceRow
 from pipeline.sources.json.collector import ColumnCollector, ImportedRecord
 from pipeline.sources.json.documents import values
-from pipeline.sources.json.lines import Record
 from pipeline.sources.json.nesting import TOO_DEEP
 from pipeline.sources.json.text import CHUNK, Layout, Unreadable, encode, layout_of
 from pipeline.sources.request import Request, extract
 from pipeline.sources.tasks import FileSummary
+from pipeline.vocabulary import Record
 
 _SIGNS_OF_A_RECORD = {"trajectory_id", "termination_reason", "reward", "task_id", "group_id"}
 # More than one record, so that a malformed first one doesn't hide the format.
 _RECOGNISED_BY = 3
+_MOST_LOOKED_AT = 100
+
+# A top-level JSON value, with its line or record number.
+_Value = tuple[int, Record | Unreadable]
 
 
 class Recognised(NamedTuple):
@@ -27,13 +31,13 @@ class Recognised(NamedTuple):
 
     layout: Layout
     # None for Admit's own layout.
-    importer: ModuleType | None
-    values: Iterator[tuple[int, Record]]
+    importer: Importer | None
+    values: Iterator[_Value]
     # Why the file holds no records.
     passed_over: str | None = None
 
 
-def _is_side_file(file: InputFile, head: list[tuple[int, Record]], request: Request) -> bool:
+def _is_side_file(file: InputFile, head: list[_Value], request: Request) -> bool:
     """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
     if suffixes(file.path)[0] != "json" or len(head) != 1:
         return False
@@ -54,36 +58,44 @@ def _is_side_file(file: InputFile, head: list[tuple[int, Record]], request: Requ
     return not file.named
 
 
+def _head(found: Iterator[_Value]) -> list[_Value]:
+    """A file's first values: as far as its first few objects."""
+    head = []
+    objects = 0
+    for row, value in islice(found, _MOST_LOOKED_AT):
+        head.append((row, value))
+        objects += isinstance(value, dict)
+        if objects == _RECOGNISED_BY:
+            break
+    return head
+
+
 def recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> Recognised:
     """Look at the first values of a file, which `stream` is at the start of."""
-    if importer := importers.for_name(file, request.format):
+    importer = registry.for_unparsed(file, request.format)
+    if importer is not None:
         return Recognised("objects", importer, iter(()))
     layout = layout_of(file, stream.read(CHUNK))
-    found = values(file, stream, layout, importers.LONG_LISTS)
-    head = []
-    objects = []
+    found = values(file, stream, layout, registry.record_lists())
     try:
-        for row, value in islice(found, 100):
-            head.append((row, value))
-            if isinstance(value, dict):
-                objects.append(value)
-            if len(objects) == _RECOGNISED_BY:
-                break
+        head = _head(found)
     except Refused:
-        if not importers.for_damaged(file, request.format):
+        if registry.for_damaged(file, request.format) is None:
             raise
         head = []
-    if not head and (importer := importers.for_damaged(file, request.format)):
-        return Recognised(layout, importer, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
-    importer = importers.recognise(objects, request)
+    objects = [value for _, value in head if isinstance(value, dict)]
+    of_damaged = None if objects else registry.for_damaged(file, request.format)
+    if of_damaged is not None:
+        return Recognised(layout, of_damaged, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
+    importer = registry.for_objects(objects, request)
     if importer is None and layout != "array" and _is_side_file(file, head, request):
         return Recognised(layout, None, found, "not a rollout: one object, with no id, reason or reward")
-    return Recognised(layout, importer or importers.for_format(request.format), chain(head, found))
+    return Recognised(layout, importer or registry.named(request.format), chain(head, found))
 
 
 def is_plain_lines(file: InputFile, request: Request) -> bool:
     """Whether this is uncompressed JSON Lines in Admit's own layout, of which any part can be read on its own."""
-    if file.kind != "json" or file.compressed or importers.for_name(file, request.format):
+    if file.kind != "json" or file.compressed or registry.for_unparsed(file, request.format):
         return False
     with file.open() as stream:
         if layout_of(file, stream.read(CHUNK)) != "lines":
@@ -96,16 +108,19 @@ def is_plain_lines(file: InputFile, request: Request) -> bool:
         return recognise(file, stream, request).importer is None
 
 
-def _imported(importer: ModuleType, context: importers.Context, *, payload: bool) -> Iterator[ImportedRecord]:
-    # The tool's table is about the tool's reasons, not those in a field that the user chose instead.
-    own_reasons = context.request.paths.get("termination_reason") == ("termination_reason",)
+def _imported(importer: Importer, context: ImportContext, *, payload: bool) -> Iterator[ImportedRecord]:
+    # What a tool says of its reasons and ids is not true of a field that the user chose instead.
+    paths = context.request.paths
+    has_own_reasons = paths.get("termination_reason") == ("termination_reason",)
+    has_own_ids = paths.get("trajectory_id") == ("trajectory_id",)
     for row, record, ending in importer.read(context):
         try:
             text = encode(record) + b"\n" if payload else b""
         except RecursionError:
             record = Unreadable(TOO_DEEP)
             text = b""
-        yield ImportedRecord(row, record, text, ending if own_reasons else None)
+        is_global = has_own_ids and isinstance(record, dict) and importer.is_global_id(str(record.get("trajectory_id")))
+        yield ImportedRecord(row, record, text, ending if has_own_reasons else None, is_global)
 
 
 def import_file(file: InputFile, found: Recognised, collector: ColumnCollector, summary: FileSummary) -> None:
@@ -113,10 +128,10 @@ def import_file(file: InputFile, found: Recognised, collector: ColumnCollector, 
     importer = found.importer
     if importer is None:
         raise ValueError(f"{file.source} has no importer")
-    context = importers.Context(file, found.values, collector.request)
+    context = ImportContext(file, starmap(SourceRow, found.values), collector.request)
     collector.add_imported(_imported(importer, context, payload=collector.scratch is not None))
-    summary.format = importer.NAME
+    summary.format = importer.name
     summary.blob = collector.scratch
     summary.notes = context.notes
     summary.passed_over = context.passed_over
-    summary.companion_hashes = context.beside.hashes
+    summary.companion_hashes = context.companions.hashes

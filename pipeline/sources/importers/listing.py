@@ -1,0 +1,101 @@
+"""The input's files, as importers see them before any is read."""
+
+from codecs import BOM_UTF8
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from posixpath import basename, dirname, relpath
+
+from pipeline.errors import Refused
+from pipeline.sources.files import MAX_RECORD_BYTES, InputFile
+from pipeline.sources.json.text import read_record
+from pipeline.vocabulary import Record
+
+
+class Listing:
+    """Which files will be read, and with what hints. Importers change it in turn."""
+
+    def __init__(self, files: Sequence[InputFile], others: Sequence[InputFile]) -> None:
+        self._files = {file.path: file for file in files}
+        # Files of no kind that Admit reads, such as logs.
+        self.others = list(others)
+        # Why each side file is not read, by source name.
+        self.passed_over: dict[str, str] = {}
+
+    @property
+    def files(self) -> list[InputFile]:
+        """The files that will be read, in arrival order but for those that were claimed from `others`."""
+        return list(self._files.values())
+
+    def pass_over(self, file: InputFile, reason: str) -> None:
+        """Leave out a file that holds no records of its own, unless the user named that very file."""
+        if not file.named and self._files.pop(file.path, None):
+            self.passed_over[file.source] = reason
+
+    def claim(self, file: InputFile, importer: str) -> None:
+        """Give a file of any kind to the importer of this name, without it being parsed or recognised first."""
+        file = self._files.get(file.path, file)
+        self._files[file.path] = replace(file, hints=replace(file.hints, importer=importer))
+
+    def set_run_id(self, file: InputFile, run_id: str) -> None:
+        """Tell a file's importer which job the file is part of."""
+        if current := self._files.get(file.path):
+            self._files[file.path] = replace(current, hints=replace(current.hints, run_id=run_id))
+
+    def set_companions(self, file: InputFile, paths: Iterable[str]) -> None:
+        """Tell a file's importer of other files that belong with it, which it couldn't find from the file alone."""
+        if current := self._files.get(file.path):
+            companions = tuple(relpath(path, dirname(file.path)) for path in paths)
+            self._files[file.path] = replace(current, hints=replace(current.hints, companions=companions))
+
+
+def plain_name(file: InputFile) -> str:
+    """A file's name, less the extension of its compression."""
+    name = basename(file.path)
+    return name.rpartition(".")[0] if file.compressed else name
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """The folders that hold a path, nearest first."""
+    while "/" in path:
+        path = path.rpartition("/")[0]
+        yield path
+
+
+def by_folder(files: Iterable[InputFile]) -> dict[str, list[InputFile]]:
+    """Files, by the folder that they lie directly in."""
+    folders = defaultdict(list)
+    for file in files:
+        folders[dirname(file.path)].append(file)
+    return dict(folders)
+
+
+def first_bytes(file: InputFile, size: int = MAX_RECORD_BYTES) -> bytes:
+    """The start of a file's text. Empty if it is damaged, which reading it will report."""
+    try:
+        with file.open() as stream:
+            # Asking a stream for a size reserves that much memory.
+            return stream.read(size if file.compressed else min(size, file.size)).removeprefix(BOM_UTF8)
+    except Refused:
+        return b""
+
+
+def whole_object(file: InputFile) -> Record | None:
+    """The object that is all of a file, or None if the file is anything else."""
+    found = read_record(first_bytes(file))
+    return found if isinstance(found, dict) else None
+
+
+def lines_of(files: Iterable[InputFile]) -> Iterator[bytes]:
+    """The lines of some files, read as they are needed, without blank ones, line ends or a byte-order mark."""
+    for file in files:
+        with file.open() as stream:
+            while line := stream.readline(MAX_RECORD_BYTES):
+                if content := line.removeprefix(BOM_UTF8).strip():
+                    yield content
+
+
+def first_record(file: InputFile) -> Record:
+    """The object on a file's first line. Empty if there is none."""
+    found = read_record(next(lines_of([file]), b""))
+    return found if isinstance(found, dict) else {}
