@@ -1,1 +1,1 @@
-"""The HTML pages about runs."""
+"""The HTML pages about runs: the one-file report, and the viewer that shares its templates."""

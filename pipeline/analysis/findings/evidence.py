@@ -1,1 +1,0 @@
-from pipeline.analysis.findings.finding import Finding as Finding  # TRANSITIONAL
