@@ -1,8 +1,10 @@
 """In a forked child, Admit works or is refused at once. Each parent is a fresh process, as a user's script is."""
 
+import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support import record
 
@@ -79,6 +81,27 @@ assert len(list(batches)) == 3
 """)
     expected = "works" if sys.platform == "linux" else "refused"
     assert found == {"admit": expected, "load": expected, "read on": "refused"}
+
+
+def test_a_refused_child_leaves_its_parents_reading_alone(cli):
+    lines = "\n".join(json.dumps(record(task=n, text="x" * 100_000)) for n in range(800))
+    Path("in.jsonl.gz").write_bytes(gzip.compress(lines.encode(), 1))
+    cli("run", "input.path=in.jsonl.gz", "output.dir=out", "output.payload=false")
+    found = outcomes("""
+import gc, pipeline
+batches = pipeline.open_run("out").batches()
+first = next(batches)
+def read_on():
+    try:
+        next(batches)
+    except pipeline.Refused:
+        pass
+    gc.collect()
+    next(batches)
+in_child("read on", read_on)
+assert len(first) + sum(map(len, batches)) == 800
+""")
+    assert found == {"read on": "refused"}
 
 
 def test_a_child_that_imports_admit_only_after_the_fork():

@@ -65,17 +65,31 @@ def load_batches(run: RunFolder, start: int = 0) -> Iterator[LoadedBatch]:
             if batches_so_far > start:
                 folders.append(part)
     identity = tuple(f"{part.path} {part.manifest.key} {part.manifest.payload}" for part in folders)
-    return _batches(_Parts(tuple(folders), identity), start)
+    return _InOneProcess(_batches(_Parts(tuple(folders), identity), start))
+
+
+class _InOneProcess(Iterator[LoadedBatch]):
+    """Batches that only the process which took the first may go on with.
+
+    The refusal comes from outside the generator, whose clean-up would delete the scratch files of a child's parent.
+    """
+
+    def __init__(self, batches: Iterator[LoadedBatch]) -> None:
+        self._batches = batches
+        self._process: int | None = None
+
+    def __next__(self) -> LoadedBatch:
+        refuse_forked_child(started_in=self._process)
+        self._process = os.getpid()
+        return next(self._batches)
 
 
 def _batches(parts: _Parts, start: int) -> Iterator[LoadedBatch]:
-    reading_process = os.getpid()
     for part in parts.folders:
         with damage_in([part], ValueError, pl.exceptions.PolarsError), closing(_chunks(part, start)) as chunks:
             pieces = (piece for chunk in chunks for piece in _by_batch(chunk) if piece.batch_id >= start)
             for batch_id, its_pieces in groupby(pieces, key=lambda piece: piece.batch_id):
                 yield LoadedBatch(batch_id, _joined([piece.chunk for piece in its_pieces], parts))
-                refuse_forked_child(started_in=reading_process)
 
 
 class _Piece(NamedTuple):
@@ -120,13 +134,11 @@ def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
     """The part's admitted records from batch `start` on, and perhaps some before it."""
     payload = part.manifest.payload
     if payload is None:
-        refuse_forked_child()
         yield from _read_ahead(_from_input(part, start))
         return
     files = [file for file in part.manifest.files.admitted if file.last_batch is None or file.last_batch >= start]
     paths = [part.checked_path("admitted", file) for file in files]
     if payload.format == "parquet":
-        refuse_forked_child()
         json_text_fields = tuple(payload.json_text_fields)
         yield from _read_ahead(_Table(parquet.scan(path).collect(), json_text_fields) for path in paths)
         return
@@ -138,16 +150,12 @@ def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
 
 def _from_input(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:
     # Only a run without a copy needs the readers of every input format.
+    from pipeline.runs.payload.plan import in_batch_order
     from pipeline.runs.records import LOCATION_COLUMNS, RecordReader
 
     with RecordReader(part) as reader:
-        rows = (
-            scan_decisions(part)
-            .filter(pl.col("batch_id") >= start)
-            .select(*LOCATION_COLUMNS, *ADDED_COLUMNS)
-            .sort("group_index", maintain_order=True)
-            .collect()
-        )
+        wanted = scan_decisions(part).filter(pl.col("batch_id") >= start)
+        rows = in_batch_order(wanted.select(*LOCATION_COLUMNS, *ADDED_COLUMNS).collect())
         json_text_fields = tuple(reader.json_text_fields())
         for chunk in reader.stream(rows, added=True):
             yield chunk if isinstance(chunk, list) else _Table(chunk, json_text_fields)

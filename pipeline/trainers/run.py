@@ -14,7 +14,7 @@ from pipeline.forks import refuse_forked_child
 from pipeline.runs.decisions import scan_decisions
 from pipeline.runs.folder import RunFolder, damage_in, normal_path, open_folder, open_folders
 from pipeline.trainers.batch import Batch
-from pipeline.trainers.loader import load_batches
+from pipeline.trainers.loader import LoadedBatch, load_batches
 from pipeline.trainers.ranks import check_rank
 
 
@@ -72,8 +72,11 @@ class Run:
         if not isinstance(start, Integral) or start < 0:
             raise Refused(f"start={start!r}: give the batch_id to resume at, which is 0 or more.")
         columns = self._folder.manifest.settings.input.columns
-        loaded = load_batches(self._folder, start)
-        return (Batch(each.batch_id, each.records, columns).share(rank, world_size) for each in loaded)
+
+        def share_of(loaded: LoadedBatch) -> Batch:
+            return Batch(loaded.batch_id, loaded.records, columns).share(rank, world_size)
+
+        return map(share_of, load_batches(self._folder, start))
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

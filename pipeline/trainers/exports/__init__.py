@@ -61,12 +61,12 @@ def _identity(example: Example) -> int:
     """A hash of the row's tools and messages. The ids of tool calls are left out: servers draw them at random."""
     said = [
         [
-            (
+            [
                 message["role"],
                 message["content"],
-                message.get("reasoning_content"),
+                message.get("reasoning_content", ""),
                 [call["function"] for call in message.get("tool_calls", ())],
-            )
+            ]
             for message in conversation
         ]
         for conversation in example.conversations.values()
