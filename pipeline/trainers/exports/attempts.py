@@ -12,7 +12,6 @@ from pipeline.conversations.tools import to_tools
 from pipeline.errors import Refused
 from pipeline.runs.decisions import scan_decisions
 from pipeline.runs.folder import RunFolder, damage_in
-from pipeline.runs.format_1 import included_sql
 from pipeline.stages.groups import is_flat
 from pipeline.trainers.exports.layouts import Attempt, Skipped
 from pipeline.trainers.loader import load_batches
@@ -23,9 +22,8 @@ from pipeline.vocabulary import Record
 def _verdicts(run: RunFolder, min_reward: float) -> pl.DataFrame:
     """For each admitted record, in batch order, the fields of its `Attempt` that its decision gives."""
     reward = pl.col("training_reward")
-    included = pl.sql_expr(included_sql(run.manifest) or "included")
     # What a format-1 run can't tell is not taken for finished.
-    finished = ~included.fill_null(True)
+    finished = ~pl.col("included").fill_null(True)
     with damage_in([run], pl.exceptions.PolarsError):
         return (
             scan_decisions(run)
