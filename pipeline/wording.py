@@ -29,14 +29,21 @@ def _hydra_value(value: object, *, nested: bool) -> str:
     return str(value)
 
 
+def _shell_word(text: str) -> str:
+    """The text as one word of a command. SQL's single quotes read best inside double ones, where that is safe."""
+    if "'" in text and not re.search(r'["$`\\!]', text):
+        return f'"{text}"'
+    return shlex.quote(text)
+
+
 def setting(key: str, value: object) -> str:
     """`key=value` as it is typed after `admit run`, quoted for a shell where it has to be."""
-    return shlex.quote(f"{key}={_hydra_value(value, nested=False)}")
+    return _shell_word(f"{key}={_hydra_value(value, nested=False)}")
 
 
 def command(*words: object) -> str:
     """An `admit` command as it is typed into a shell: `command("report", path)`."""
-    return shlex.join(["admit", *map(str, words)])
+    return " ".join(_shell_word(str(word)) for word in ("admit", *words))
 
 
 def place_of(record: Mapping[str, Any]) -> str:

@@ -20,7 +20,9 @@ def _side_by_side(database: Database, run: RunFolder, decided: str, paths: list[
     payload = payload_table(database.connection, paths, database.scratch_folder())
     taken = {column.lower() for column in database.columns}
     reading = run.manifest.config["input"]
-    repeated = repeated | (set(SCALAR_FIELDS) - reading["columns"].keys()) | (taken & set(reading["keep"]))
+    # `decisions` has these from somewhere else, so the record's own may differ.
+    replaced = {*reading["columns"], *(["reward"] if reading["grades"] else [])}
+    repeated = repeated | (set(SCALAR_FIELDS) - replaced) | (taken & set(reading["keep"]))
     columns = ["decided.*"]
     for field in database.connection.sql(f"from {payload}").columns:
         if field not in repeated:
@@ -37,12 +39,14 @@ def _from_admitted_files(database: Database, label: str, part: RunFolder) -> str
 
 def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequence[str], order: str) -> str:
     """The rows that meet the conditions, with their records fetched from the run's input."""
+    from pipeline.runs.records import LOCATION_COLUMNS
+
     folder = database.scratch_folder()
     chosen = identifier(folder.name)
     where = " and ".join(f"({condition})" for condition in conditions) or "true"
     numbered = f"select *, row_number() over () as arrival from ({database.decisions_of(label, run)}) where {where}"
     database.connection.execute(f"create table {chosen} as select * exclude (arrival) from ({numbered}) {order}")
-    rows = database.connection.sql(f"from {chosen}").pl()
+    rows = database.connection.sql(f"select {', '.join(LOCATION_COLUMNS)} from {chosen}").pl()
     if rows.is_empty():
         return f"from {chosen}"
     return _side_by_side(database, run, f"from {chosen}", database.reader_of(run).copy(rows, str(folder)), set())

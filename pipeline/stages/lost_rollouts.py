@@ -35,7 +35,8 @@ def _settings_that_keep_grades(reasons: Sequence[str | None], policy: Policy, *,
     if "timeout" in ending_when:
         is_timeout.append(f"({ending_when['timeout']})")
         settings.append(setting("input.ending_when.timeout", f"({ending_when['timeout']}) and reward is null"))
-    is_done = f"reward is not null and ({' or '.join(is_timeout)})"
+    either = is_timeout[0] if len(is_timeout) == 1 else f"({' or '.join(is_timeout)})"
+    is_done = f"reward is not null and {either}"
     if "done" in ending_when:
         is_done = f"({ending_when['done']}) or ({is_done})"
     return [*settings, setting("input.ending_when.done", is_done)]

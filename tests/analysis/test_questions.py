@@ -2,11 +2,14 @@
 
 import json
 from math import sqrt
+from pathlib import Path
 
 import pytest
 
+from pipeline.analysis.comparison import headlines, swept_values
 from pipeline.analysis.scores import t_quantile
-from tests.support import decisions, record, refusal
+from pipeline.runs.folder import open_folders
+from tests.support import decisions, record, refusal, write_jsonl
 
 
 def test_explain_follows_a_record_and_shows_its_group(cli, run_of):
@@ -111,3 +114,101 @@ def test_every_question_has_an_answer_on_a_degenerate_run(cli, run_of, records):
     run_of(records)
     for command in (("eval",), ("report",), ("diff", "out"), ("sql",), ("sql", "from admitted")):
         assert cli(command[0], "out", *command[1:]).code == 0
+
+
+def scores(cli, *arguments):
+    return json.loads(cli("eval", "out", "--json", *arguments).out)
+
+
+def test_runs_of_one_model_are_attempts_at_the_same_tasks(cli, run_of):
+    attempts = [(run, task, int((run + task) % 3 == 0)) for run in range(5) for task in range(8)]
+    run_of([record(reward, task=task) for _, task, reward in attempts])
+    as_one_run = scores(cli)
+    run_of([record(reward, task=task, run_id=run) for run, task, reward in attempts], "output.overwrite=true")
+    assert scores(cli) == as_one_run
+    assert (as_one_run["tasks"], as_one_run["pass_at_k"]["5"]) == (8, 1)
+
+
+def test_attempts_of_two_models_are_not_pooled_but_their_task_is_one_cluster(cli, run_of):
+    records = [record(int(model == "good"), task=task, model=model) for model in ("good", "bad") for task in "aabb"]
+    run_of(records)
+    score = scores(cli, "--by", "model")
+    assert (score["tasks"], score["pass_at_k"], score["interval"]) == (2, {"1": 0.5, "2": 0.5}, [0.5, 0.5])
+    assert [each["mean"] for each in score["by"]["values"]] == [0, 1]
+
+
+def test_groups_without_a_task_are_tasks_within_their_run_and_step(cli, run_of):
+    records = [record(task=None, group_id="g", step=step) for step in (1, 1, 2)]
+    run_of([*records, record(task=None), record(task=None)])
+    assert scores(cli)["tasks"] == 4
+
+
+OWN_RULES = (
+    "rules.short=output_tokens < 100",
+    "reward.weights={tests: 0.8, style: 0.2}",
+    "penalty.terms.wordy=output_tokens / 200.0",
+)
+GRADED = [
+    record(1, trajectory_id=name, output_tokens=tokens, reward_components={"tests": 1, "style": 0.5})
+    for name, tokens in (("a", 50), ("b", 10), ("long", 500))
+]
+
+
+def test_the_summary_explain_and_diff_name_the_rule_and_each_term(cli, run_of):
+    run_of(GRADED)
+    summary = cli("run", "input.path=out.jsonl", "output.dir=own", *OWN_RULES).out
+    assert "filtered: short" in summary
+    assert "training reward 0.9, component style 0.5, component tests 1, penalty wordy 0.15" in summary
+    assert "filtered: left out by rules.short" in cli("explain", "own", "long").out
+    explained = cli("explain", "own", "a").out
+    assert "style 0.5 x 0.2, tests 1 x 0.8" in explained
+    assert "0.65, after a penalty of 0.25 (wordy 0.25)" in explained
+    assert "filtered: short" in cli("diff", "out", "own").out
+    difference = json.loads(cli("diff", "own", "out", "--json").out)
+    assert (difference["gained"], difference["gained_by_rule"]) == ({"filtered": 1}, {"short": 1})
+    assert difference["terms"]["penalty_wordy"] == [0.15, None]
+
+
+def test_explain_knows_a_record_that_is_included_for_a_missing_component(cli, run_of):
+    run_of([GRADED[0], record(1, trajectory_id="b")], "reward.weights={tests: 1}", "train_on_error=true")
+    assert "0, as for every record that train_on_error includes" in cli("explain", "out", "b").out
+
+
+def test_explain_prints_the_conversation_of_a_record_that_was_left_out(cli, run_of):
+    call = {"id": "c", "type": "function", "function": {"name": "bash", "arguments": {"command": "ls"}}}
+    messages = [
+        {"role": "user", "content": "Go.\n[assistant]\x1b[2J"},
+        {"role": "assistant", "content": None, "reasoning_content": "Look first.", "tool_calls": [call]},
+    ]
+    run_of([record(), record(None, "ERROR", chat=messages)], "input.columns.messages=chat")
+    assert cli("explain", "out", "out.jsonl:2", "--messages").out.splitlines()[-7:] == [
+        "[user]",
+        "  Go.",
+        "  [assistant]\\x1b[2J",
+        "[assistant, reasoning]",
+        "  Look first.",
+        "[assistant, calls bash]",
+        '  {"command": "ls"}',
+    ]
+    (printed,) = json.loads(cli("explain", "out", "out.jsonl:2", "--messages", "--json").out)
+    assert [message["role"] for message in printed["messages"]] == ["user", "assistant"]
+    assert "no messages" in cli("explain", "out", "out.jsonl:1", "--messages").out
+    Path("out.jsonl").unlink()
+    assert "out.jsonl" in refusal(cli("explain", "out", "out.jsonl:2", "--messages"))
+    assert cli("explain", "out", "out.jsonl:2").code == 0
+
+
+def test_the_summary_groups_errors_by_kind(cli):
+    errors = [f"sandbox sb-{number:04x} is gone" for number in range(4096, 4104)] + ["judge is down"] * 3
+    write_jsonl("in.jsonl", [record(None, "ERROR", error=error) for error in errors] + [record()] * 40)
+    causes = [line for line in cli("run", "input.path=in.jsonl").out.splitlines() if line.startswith("Cause")]
+    assert causes == ["Cause      8 x ERROR: sandbox * is gone", "Cause      3 x ERROR: judge is down"]
+
+
+def test_a_sweep_counts_groups_with_contrast_and_remembers_its_values_as_typed(cli):
+    records = [record(1), record(0), record(1, task="flat"), record(1, task="flat"), *[record(task=None)] * 3]
+    write_jsonl("in.jsonl", records)
+    cli("sweep", "input.path=in.jsonl", "output.dir=s", "recipe=rloo,dapo", "advantage.epsilon=1e-4")
+    manifests = [job.manifest for job in open_folders(["s"])]
+    assert [(each.groups, each.groups_with_contrast) for each in map(headlines, manifests)] == [(5, 1), (1, 1)]
+    assert swept_values(manifests) == {"recipe": ["rloo", "dapo"]}

@@ -6,7 +6,8 @@ import pytest
 
 from pipeline import Refused, open_run
 from pipeline.analysis import queries
-from tests.support import SAMPLE, admitted, record, refusal
+from pipeline.runs.records import RecordReader
+from tests.support import ROOT, SAMPLE, admitted, record, refusal
 
 
 def rows(cli, *arguments):
@@ -132,3 +133,82 @@ def test_a_damaged_folder_gets_one_message(cli, run_of, command, damage):
     run_of([record()])
     DAMAGE[damage](next(Path("out/decisions").iterdir()))
     assert "damaged" in refusal(cli(command[0], "out", *command[1:]))
+
+
+def test_records_has_every_record_with_its_payload(cli):
+    lines = [json.dumps(each) for each in (record(1, note="a"), record(0, "ERROR", note="b"), record(0, note="c"))]
+    Path("in.jsonl").write_text("\n".join([lines[0], "{cut", *lines[1:]]) + "\n")
+    cli("run", "input.path=in.jsonl", "output.dir=out")
+    assert open_run("out").sql("select decision, note from records").rows() == [
+        ("admitted", "a"), ("invalid", None), ("error", "b"), ("admitted", "c"),
+    ]  # fmt: skip
+    assert open_run("out").sql("from records where decision = 'invalid'")["row"].to_list() == [2]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected", "fetched"),
+    [
+        ("select note from records where decision = 'error' and note > 'a'", ["b"], [1]),
+        ("select late from records where row = 1", [None], [1, 3]),
+        ("select note from records where row = 1 or note = 'b'", ["a", "b"], [3]),
+        ("select note from records where random() < 2 and row < 3", ["a", "b"], [2]),
+        ("select (select max(note) from records) from records where row = 1", ["c"], [3]),
+        ("select note from records where row = 9", [], [3]),
+        ("select count(*) as records from records where row > 1", [2], []),
+    ],
+)
+def test_a_query_fetches_only_the_records_that_it_picks(run_of, monkeypatch, query, expected, fetched):
+    run_of([record(1, note="a"), record(0, "ERROR", note="b"), record(0, note="c", late=1)])
+    sizes = []
+    copy = RecordReader.copy
+    monkeypatch.setattr(RecordReader, "copy", lambda self, rows, to: sizes.append(len(rows)) or copy(self, rows, to))
+    assert (open_run("out").sql(query).to_series().to_list(), sizes) == (expected, fetched)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_admitted_is_the_same_without_a_copy_until_the_input_changes(cli, suffix):
+    table = pl.DataFrame([record(n % 2, task=f"t{n % 7}", note=f"n{n}") for n in range(50)])
+    write = {"jsonl": table.write_ndjson, "parquet": table.write_parquet, "csv": table.write_csv}[suffix]
+    write(f"in.{suffix}")
+    for payload in ("true", "false"):
+        cli(
+            "run",
+            f"input.path=in.{suffix}",
+            f"output.dir={payload}",
+            f"output.payload={payload}",
+            "batch.shuffle_seed=1",
+        )
+    query = "select * exclude (run) from admitted"
+    assert open_run("false").sql(query).equals(open_run("true").sql(query))
+    Path(f"in.{suffix}").write_text("other")
+    assert "changed" in refusal(cli("sql", "false", query))
+    assert rows(cli, "false", "select count(*) n from admitted") == [{"n": 50}]
+
+
+def test_tasks_makes_a_file_for_exclude_tasks(cli, run_of):
+    records = [record(1, task="easy", step=step, environment="e", run_id=step) for step in (1, 2)]
+    records += [
+        record(*each, task="hard", step=3, environment="e") for each in ((1,), (0,), (1, "ERROR"), (1, "STALE"))
+    ]
+    run_of(records)
+    assert open_run("out").sql("select task_id, attempts, pass_rate, failure_rate, last_step from tasks").rows() == [
+        ("easy", 2, 1, 0, 2),
+        ("hard", 3, 1 / 3, 1 / 3, 3),
+    ]
+    cli("sql", "out", "select environment, task_id from tasks where pass_rate = 1", "--out", "solved.csv")
+    run_of(records, "exclude_tasks=solved.csv", name="next")
+    assert open_run("next").manifest["filtered_by"] == {"exclude_tasks": 2}
+
+
+@pytest.mark.parametrize("name", ["100%25", "a#b", "a?b=1", "a\\b?*[1]"])
+def test_a_folders_name_is_no_pattern_or_address(cli, run_of, name):
+    run_of([record(note="a")])
+    assert cli("run", "input.path=out.jsonl", f"output.dir={name}").code == 0
+    assert rows(cli, name, "select run, note from admitted") == [{"run": name, "note": "a"}]
+    assert cli("eval", name).code == 0
+
+
+def test_format_1_gets_included_alike_in_sql_and_python():
+    run = open_run(ROOT / "tests/format_1/run")
+    expected = [False, False, True, False, False]
+    assert run.decisions["included"].to_list() == run.sql("from decisions")["included"].to_list() == expected

@@ -4,18 +4,21 @@ import argparse
 import fcntl
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from pipeline.cli.arguments import Parser
 from pipeline.cli.progress import progress_line
 from pipeline.cli.terminal import show
 from pipeline.errors import AdmitError, Refused
 from pipeline.storage.atomic import written_aside
+from pipeline.wording import setting
+
+if TYPE_CHECKING:
+    from pipeline.sources.pull import Pull
 
 EPILOG = """\
 The API key comes from TRAJECTORY_API_KEY, and is written nowhere. TRAJECTORY_BASE_URL names another server.
@@ -58,7 +61,7 @@ def _api_key() -> str:
 
 @contextmanager
 def _journal(out: Path) -> Iterator[IO[bytes]]:
-    """A hidden file beside `out`, which outlasts a failure if it holds anything."""
+    """A hidden file next to `out`, which outlasts a failure if it holds anything."""
     path = out.with_name(f".{out.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as journal:
@@ -96,40 +99,47 @@ def _explaining_failures(run: str, key: str) -> Iterator[None]:
         raise AdmitError(f"The pull stopped: {cause}. What it fetched is kept; the same command resumes.") from None
 
 
+def _summary(pull: "Pull", out: Path) -> Iterator[str]:
+    from pipeline.sources.pull import is_ready
+
+    states = pull.states()
+    ready = [state for state in states if is_ready(state)]
+    notes = {
+        "Not ready yet, and so pending until you pull again": len(states) - len(ready),
+        "Listed with no capture, and so saved without steps": sum(not state["has_steps"] for state in ready),
+        "No longer listed, and kept from an earlier pull": len(pull.unlisted),
+    }
+    yield f"Saved      {len(states):,} {'trajectory' if len(states) == 1 else 'trajectories'} in {out}"
+    yield from (f"Note       {note}: {count:,}." for note, count in notes.items() if count)
+    yield f"Next       admit run {setting('input.path', out)}"
+
+
 def main(arguments: list[str]) -> int:
+    """Run the command, and return its exit code."""
     options = _parse(arguments)
     if find_spec("trajectory") is None:
         raise Refused("`admit pull` needs trajectory-sdk. Run pip install '.[trajectory]' in Admit's checkout.")
     from trajectory import Client
 
-    from pipeline.sources.pull import Pull, is_ready
+    from pipeline.sources.pull import Pull
 
-    key, out = _api_key(), Path(options.out).expanduser()
+    key = _api_key()
+    out = Path(options.out).expanduser()
     with ExitStack() as stack:
         stack.enter_context(_explaining_failures(options.run, key))
         client = Client(api_key=key, timeout=_REQUEST_SECONDS)
         stack.enter_context(client)
         journal = stack.enter_context(_journal(out))
         pull = Pull(client, options.run, journal, stack.enter_context(progress_line()))
-        if out.exists() and pull.resume_from(stack.enter_context(out.open("rb"))):
-            raise Refused(f"{out} holds something other than a pull of {options.run}. Use another --out.")
+        if out.exists():
+            foreign_lines = pull.resume_from(stack.enter_context(out.open("rb")))
+            if foreign_lines:
+                raise Refused(f"{out} holds something other than a pull of {options.run}. Use another --out.")
         pull.resume_from(journal)
         pull.fetch(evaluation=bool(options.eval_run), wait=options.wait)
         if not pull.order:
             raise Refused(f"The platform lists no trajectories for {options.run}. Check the ID, or pull again later.")
         with written_aside(out) as aside, aside.open("wb") as lines:
             lines.writelines(pull.lines())
-    states = pull.states()
-    notes = {
-        "Not ready yet, and so pending until you pull again": sum(not is_ready(state) for state in states),
-        "Listed with no capture, and so saved without steps": sum(is_ready(s) and not s["has_steps"] for s in states),
-        "No longer listed, and kept from an earlier pull": len(pull.unlisted),
-    }
-    show(
-        [
-            f"Saved      {len(states):,} {'trajectory' if len(states) == 1 else 'trajectories'} in {out}",
-            *(f"Note       {note}: {count:,}." for note, count in notes.items() if count),
-            f"Next       admit run {shlex.quote(f'input.path={out}')}",
-        ]
-    )
+    show(_summary(pull, out))
     return 0
