@@ -98,10 +98,23 @@ def _mended_copies(paths: list[str], folder: Path) -> list[str]:
     return copies
 
 
-def payload_table(connection: duckdb.DuckDBPyConnection, paths: list[str], scratch: Path) -> str:
-    """SQL that reads these Parquet or JSON Lines files. JSON that DuckDB would reject is mended in `scratch`."""
+def _has_no_fields(paths: list[str]) -> bool:
+    for path in paths:
+        with open(path, "rb") as lines:
+            if any(line.strip() != b"{}" for line in lines):
+                return False
+    return True
+
+
+def payload_table(connection: duckdb.DuckDBPyConnection, paths: list[str], scratch: Path) -> str | None:
+    """SQL that reads these Parquet or JSON Lines files, or None if no record in them has a field.
+
+    JSON that DuckDB would reject is mended in `scratch`.
+    """
     if paths[0].endswith(".parquet"):
         return f"read_parquet({file_list(paths)}, hive_partitioning=false, can_have_nan=true)"
+    if _has_no_fields(paths):
+        return None
     try:
         types = _guess_types(connection, paths)
     except _REJECTED:

@@ -18,6 +18,8 @@ _IN_BATCH_ORDER = "order by group_index, arrival"
 def _side_by_side(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str:
     """Join a query's rows to the records in these files, which are in the same order. `repeated` fields are in both."""
     payload = payload_table(database.connection, paths, database.scratch_folder())
+    if payload is None:
+        return decided
     taken = {column.lower() for column in database.columns}
     reading = run.manifest.config["input"]
     # `decisions` has these from somewhere else, so the record's own may differ.
