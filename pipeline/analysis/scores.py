@@ -13,9 +13,9 @@ from pipeline.wording import setting
 
 # A task is a task_id within its environment. Without a task_id it is a group, whose id holds only in its run and step.
 _TASK = """environment, task_id,
-    if(task_id is null, run_id, null) as own_run, if(task_id is null, step, null) as own_step,
-    if(task_id is null, group_id, null) as own_group,
-    if(task_id is null and group_id is null, group_key, null) as own_key"""
+    case when task_id is not null then null
+        when group_id is not null then to_json((run_id, step, group_id))::text
+        else group_key::text end as own_group"""
 _KS = (*range(1, 17), *(2**power for power in range(5, 11)))
 _NORMAL_QUANTILE = 1.959963984540054
 _FIRST_T_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764, 2.5706, 2.4469, 2.3646)
@@ -154,7 +154,7 @@ def _tally(database: Database, slice_by: str, min_reward: float) -> list[_AlikeT
         ), by_task as (
             select slice, list_sort(list(outcome)) as by_model, sum(scored) as scored, sum(graded) as graded,
                 sum(summed_reward) as summed_reward, sum(summed_grades) as summed_grades
-            from by_task_and_model group by slice, environment, task_id, own_run, own_step, own_group, own_key
+            from by_task_and_model group by slice, environment, task_id, own_group
         )
         select slice, by_model, count(*) as tasks, sum(scored) as scored, sum(graded) as graded,
             sum(summed_reward) as reward, sum(summed_grades) as recorded, var_pop(summed_reward) * count(*) as squares

@@ -27,7 +27,8 @@ LOOK = """\
 import sys
 from pipeline import Refused, admit, open_run
 from pipeline.cli.main import main
-from pipeline.web.viewer import create_app
+from pipeline.web.viewer.app import make_app
+from pipeline.web.viewer.open_runs import OpenRuns
 
 run = open_run("run")
 assert run.manifest["status"] == "ready" and run.decisions["size"].to_list() == [2, 2]
@@ -46,23 +47,23 @@ for command in (
     ["report", "run"],
     ["export", "run", "--to", "sft"],
     ["export", "run", "--to", "dpo"],
-    *([["export", "run", "--to", "batches", "--out", "copy"]] if sys.argv[1] != "series" else []),
+    ["export", "run", "--to", "batches", "--out", "copy"],
 ):
     assert main(command) == 0, command
-client = create_app("run").test_client()
+client = make_app(OpenRuns("run")).test_client()
 for page in ("/", "/records", "/groups/0"):
     assert client.get(page).status_code == 200, page
 """
 
 
-@pytest.mark.parametrize(("kind", "setting"), [("copy", "output.payload=true"), ("no copy", "output.payload=false")])
-def test_opening_querying_reporting_viewing_and_exporting_import_nothing(cli, kind, setting):
+@pytest.mark.parametrize("setting", ["output.payload=true", "output.payload=false"])
+def test_opening_querying_reporting_viewing_and_exporting_import_nothing(cli, setting):
     Path("by_file.py").write_text(CODE.format(measure="size"))
     Path("by_module.py").write_text(CODE.format(measure="count"))
     turns = {name: [{"role": "user", "content": "Q"}, {"role": "assistant", "content": name}] for name in "ab"}
     write_jsonl("in.jsonl", [record(int(name == "a"), trajectory_id=name, messages=turns[name]) for name in turns])
     subprocess.run([*ADMIT, "run", "input.path=in.jsonl", "output.dir=run", setting, *SETTINGS], check=True)
     Path("imported").unlink()
-    looked = subprocess.run([sys.executable, "-c", LOOK, kind], capture_output=True, text=True)
+    looked = subprocess.run([sys.executable, "-c", LOOK], capture_output=True, text=True)
     assert looked.returncode == 0, looked.stderr
     assert not Path("imported").exists()

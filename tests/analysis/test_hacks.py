@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from pipeline import Gate, Policy
 from tests.analysis.support import all_found, found, selected
 from tests.support import record
 
@@ -109,3 +110,13 @@ def test_a_changed_input_costs_only_these_checks(run_of, caplog):
 def test_public_files_raise_no_alarm(cli, real, folder, settings):
     assert cli("run", f"input.path={real / folder}", "output.dir=out", "output.payload=false", *settings).code == 0
     assert CODES.isdisjoint(found("out"))
+
+
+def test_a_gates_spool_is_checked_by_its_lengths_alone(cli):
+    records = [each | {"output_tokens": 500} for each in rollouts()]
+    for each in records[::10]:
+        each |= {"output_tokens": 2, "reward": 1}
+    gate = Gate(Policy(groups={"size": 8}), spool="spool")
+    gate.submit(records)
+    gate.flush()
+    assert set(found("spool")) == {"passes_without_output"}

@@ -60,10 +60,10 @@ def selecting(rollouts: Iterable[Sampled]) -> str:
 
 def _choose(database: Database) -> pl.DataFrame:
     manifest = database.run.manifest
-    position = pl.int_range(pl.len())
-    in_a_block = position % max(manifest.records // _BLOCKS, 1) < _BLOCK_SIZE
+    in_a_block = pl.int_range(pl.len()) % max(manifest.records // _BLOCKS, 1) < _BLOCK_SIZE
     is_graded = pl.col("eval_outcome").is_not_null() & (pl.col("ending") == "done") & pl.col("reward").is_not_null()
-    return database.frame().filter(in_a_block & is_graded).select(*LOCATION_COLUMNS, *_COLUMNS).collect()
+    place = LOCATION_COLUMNS if manifest.inputs else ("source", "row")
+    return database.frame().filter(in_a_block & is_graded).select(*place, *_COLUMNS).collect()
 
 
 def _affordable(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:

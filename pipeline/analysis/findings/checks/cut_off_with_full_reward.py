@@ -11,15 +11,16 @@ _IS_CUT_OFF = f"{IS_COUNTED} and ending = 'truncation'"
 
 def find(database: Database) -> Iterator[Finding]:
     """Whether any truncation was graded 1 or more."""
-    where = f"{_IS_CUT_OFF} and reward >= 1"
-    passed = database.count(where)
-    if passed:
+    counts = database.row(
+        f"select count(*) as cut_off, count(*) filter (reward >= 1) as passed from decisions where {_IS_CUT_OFF}"
+    )
+    if counts["passed"]:
         yield Finding(
             code="cut_off_with_full_reward",
             title="Cut-off rollouts with full reward",
-            evidence=f"{share(passed, database.count(_IS_CUT_OFF))} cut-off rollouts were graded 1 or more.",
+            evidence=f"{share(counts['passed'], counts['cut_off'])} cut-off rollouts were graded 1 or more.",
             next_step="Either the grader passes unfinished work, or the agent goes on after it has succeeded.",
             severity=Severity.BROKEN,
-            where=where,
+            where=f"{_IS_CUT_OFF} and reward >= 1",
             command=command("view", database.run.path),
         )

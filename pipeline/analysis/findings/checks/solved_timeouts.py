@@ -11,15 +11,15 @@ _IS_TIMEOUT = f"{IS_COUNTED} and ending = 'timeout'"
 
 def find(database: Database) -> Iterator[Finding]:
     """Whether any timeout was graded 1 or more."""
-    where = f"{_IS_TIMEOUT} and reward >= 1"
-    solved = database.count(where)
-    if not solved:
-        return
-    policy = database.run.manifest.settings
     reasons = database.rows(
-        f"""select termination_reason as reason, count(reward) = count(*) as all_graded from decisions
-        where {_IS_TIMEOUT} group by reason having max(reward) >= 1 order by reason"""
+        f"""select termination_reason as reason, count(*) filter (reward >= 1) as solved,
+            count(reward) = count(*) as all_graded
+        from decisions where {_IS_TIMEOUT} group by reason having solved > 0 order by reason"""
     )
+    if not reasons:
+        return
+    solved = sum(row["solved"] for row in reasons)
+    policy = database.run.manifest.settings
     fate = "train at 0" if policy.train_on_timeout else "are dropped"
     yield Finding(
         code="solved_timeouts",
@@ -29,5 +29,5 @@ def find(database: Database) -> Iterator[Finding]:
             [row["reason"] for row in reasons], policy, all_graded=all(row["all_graded"] for row in reasons)
         ),
         severity=Severity.SKEWED,
-        where=where,
+        where=f"{_IS_TIMEOUT} and reward >= 1",
     )
