@@ -4,10 +4,11 @@ Responses are read by their fields, as objects or as dicts, so no client has to 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+from pipeline.conversations.overflow import is_context_overflow
 from pipeline.errors import Refused
 from pipeline.values import as_json, plain
 from pipeline.vocabulary import Record
@@ -58,15 +59,12 @@ def read_reply(response: object) -> Reply:
     )
 
 
-def is_context_overflow(error: object) -> bool:
-    """Whether an error body, or a client's exception, has OpenAI's code for a prompt that is too long."""
-    return bool(_get(error, "code") == "context_length_exceeded")
-
-
 def as_data(value: Any) -> Any:
     """A copy of a client's object as dicts and lists, which later changes to the object don't reach."""
-    if isinstance(value, SimpleNamespace) or is_dataclass(value):
+    if isinstance(value, SimpleNamespace):
         value = vars(value)
+    elif is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in fields(value)}
     value = plain(value)
     if isinstance(value, Mapping):
         return {name: as_data(each) for name, each in value.items()}
@@ -183,7 +181,7 @@ def _read_tinker(sequence: object) -> Reply:
 def _read_error(error: object) -> Reply:
     """An error body. A prompt that no longer fits the context is a cut-off, and no fault of the server's."""
     text = error if isinstance(error, str) else _get(error, "message") or as_json(error)
-    return Reply(finish_reason="length" if is_context_overflow(error) else "error", error=str(text))
+    return Reply(finish_reason="length" if is_context_overflow(as_json(as_data(error))) else "error", error=str(text))
 
 
 def _is_message(value: object) -> bool:
@@ -217,9 +215,9 @@ def _only_one(response: object, name: str) -> object:
 
 
 def _unknown_shape(response: object) -> Refused:
-    fields = f" with the fields {', '.join(map(str, response))}" if isinstance(response, Mapping) else ""
+    names = f" with the fields {', '.join(map(str, response))}" if isinstance(response, Mapping) else ""
     return Refused(
-        f"A {type(response).__name__}{fields} is not a whole response of a client that Admit knows. "
+        f"A {type(response).__name__}{names} is not a whole response of a client that Admit knows. "
         "Pass the reply's text or message, with finish_reason= to say how it ended."
     )
 

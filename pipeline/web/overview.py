@@ -33,6 +33,21 @@ HEADLINE_FILTERS: Mapping[str, Filters] = {
     "failures": {"only": "failures"},
     "mean reward": {"decision": "admitted", "sort": "-reward"},
 }
+# The records that a caution is about, by its code.
+_CAUTION_FILTERS: Mapping[str, Filters] = {
+    "unusable": {"only": "unusable"},
+    "ungrouped": {"only": "no_advantage"},
+    "all_alone": {"decision": "admitted"},
+    "oversized_groups": {"only": "oversized"},
+    "no_contrast": {"only": "no_contrast", "sort": "batch"},
+    "zero_outranks": {"only": "outranking"},
+    "included_passed": {"only": "included", "reward": "1.."},
+    "penalties_unused": {"only": "penalised"},
+    "mostly_stale": {"only": "stale"},
+    "stale_are_long": {"only": "stale", "sort": "-length"},
+    "mostly_timed_out": {"ending": "timeout"},
+    "solved_timeouts": {"decision": "timeout", "reward": "1.."},
+}
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,7 @@ def run_page(name: str, run: RunFolder, overview: Overview | None, links: Links 
     return render(
         "run.html",
         links=links,
+        reload=overview is None or overview.records != manifest.records,
         name=name,
         manifest=manifest,
         overview=overview,
@@ -98,6 +114,7 @@ def run_page(name: str, run: RunFolder, overview: Overview | None, links: Links 
         findings=[finding for finding in found if finding.severity is not Severity.STOPPED],
         figures=dict(zip(HEADLINES, headlines(manifest).cells(), strict=True)),
         headline_filters=HEADLINE_FILTERS,
+        caution_filters=_CAUTION_FILTERS,
         decisions=decision_rows(manifest),
         settings={key: setting_text(value) for key, value in flat_settings(manifest).items()},
         selection_key=selection_key,

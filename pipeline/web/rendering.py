@@ -55,9 +55,12 @@ class Links:
         return f"{self.group(row['group_key'])}?{_place(row)}#chosen"
 
 
-def render(template: str, *, links: Links | None = None, **values: object) -> bytes:
-    """A whole page. Without `links`, as in the report, nothing on it is a link."""
-    page = _environment.get_template(template).render(links=links, **values)
+def render(template: str, *, links: Links | None = None, reload: bool = False, **values: object) -> bytes:
+    """A whole page. Without `links`, as in the report, nothing on it is a link.
+
+    With `reload`, the browser asks for it again at once, as more of it will be ready by then.
+    """
+    page = _environment.get_template(template).render(links=links, reload=reload, **values)
     visible = _HIDDEN_CHARACTERS.sub(lambda found: ascii(found[0]).strip("'"), page)
     return visible.encode(errors="backslashreplace")
 

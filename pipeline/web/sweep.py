@@ -20,6 +20,8 @@ class _Figure:
 class _Job:
     links: Links | None
     swept: Sequence[str]
+    # Under drop_run, a job that is ready may have some.
+    trips: int
     figures: Mapping[str, _Figure]
     decisions: Sequence[DecisionRow]
 
@@ -39,6 +41,7 @@ def sweep_page(name: str, jobs: Sequence[RunFolder], *, linked: bool = False) ->
             _Job(
                 links=job_links(number) if linked else None,
                 swept=[values[number] for values in swept.values()],
+                trips=len(job.manifest.trips),
                 figures=dict(zip(HEADLINES, map(_Figure, figures.cells(), astuple(figures)), strict=True)),
                 decisions=decision_rows(job.manifest),
             )

@@ -116,11 +116,21 @@ def test_unfinished_objects_are_refused():
             recorded(response)
 
 
-def test_a_context_overflow_that_the_client_raises_is_a_cut_off():
+@pytest.mark.parametrize(
+    ("kind", "message", "code", "has_answered", "reason"),
+    [
+        (openai.BadRequestError, "Too long", "context_length_exceeded", False, "TRUNCATION"),
+        (anthropic.BadRequestError, "prompt is too long: 201000 tokens", None, False, "TRUNCATION"),
+        (openai.BadRequestError, "Unknown parameter", None, False, "ERROR"),
+        (openai.BadRequestError, "The judge's prompt is too long", None, True, "ERROR"),
+    ],
+)
+def test_a_context_overflow_that_the_client_raises_is_a_cut_off(kind, message, code, has_answered, reason):
     answer = httpx2.Response(400, request=httpx2.Request("POST", "http://127.0.0.1/"))
-    with suppress(openai.BadRequestError), Recorder().rollout() as rollout:
-        raise openai.BadRequestError("Too long", response=answer, body={"code": "context_length_exceeded"})
-    assert rollout.record["termination_reason"] == "TRUNCATION"
+    with suppress(kind), Recorder().rollout() as rollout:
+        rollout.reply("4" if has_answered else chat("tool_calls"))
+        raise kind(message, response=answer, body={"code": code})
+    assert rollout.record["termination_reason"] == reason
 
 
 def test_anthropics_conversation_can_be_sent_back_and_is_recorded_in_one_form():

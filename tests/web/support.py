@@ -44,6 +44,7 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.html = html
+        self.reloads = 'http-equiv="refresh"' in html
         self.text = ""
         self.elements = []
         self.feed(html.partition("<main>")[2])

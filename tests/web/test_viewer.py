@@ -11,7 +11,7 @@ import pytest
 from pipeline import Gate, Policy, Recorder
 from pipeline.web.viewer.app import make_app
 from pipeline.web.viewer.open_runs import OpenRuns
-from tests.support import SAMPLE, record, refusal, write_jsonl
+from tests.support import ROOT, SAMPLE, record, refusal, write_jsonl
 from tests.web.support import HOSTILE, Page, hostile_rollouts, rollouts, talk
 
 
@@ -26,9 +26,7 @@ def view():
             def get(address, status=200, **options):
                 response = client.open(address, **options)
                 assert response.status_code == status, Page(response.text).text
-                page = Page(response.text)
-                page.reloads = "Refresh" in response.headers
-                return page
+                return Page(response.text)
 
             return get
 
@@ -112,7 +110,8 @@ def test_a_group_shows_each_term_and_names_the_rule(run_of, view):
     settings = ["reward.weights={tests:0.75,style:0.25}", "penalty.terms.wordy=output_tokens / 1000"]
     get = view(run_of(records, *settings, "rules.short=output_tokens < 103"))
     text = get(get("/records").find("a", "record")[0]["href"].partition("#")[0]).text
-    assert "component style 0 component tests 1 training reward 0.75 penalty wordy 0.1 shaped reward 0.65" in text
+    assert "component style \xd7 0.25 0 component tests \xd7 0.75 1 training reward" in text
+    assert "training reward 0.75 penalty wordy 0.1 shaped reward 0.65" in text
     assert "filtered: left out by rules.short" in text
     assert (text.count("What is in /etc?"), text.count("private answer")) == (1, 4)
 
@@ -150,9 +149,68 @@ def test_a_missing_or_changed_input_costs_only_the_conversations(run_of, view, c
     assert "private answer 1." in get("/groups/0").text
     change(Path("out.jsonl"))
     text = get("/groups/0").text
-    assert re.search("The conversations can't be shown.*out.jsonl.*r1 admitted", text)
+    assert re.search("Conversations are missing.*out.jsonl.*r1 admitted", text)
     assert not re.search("(private|changed) answer", text)
     assert listed(get("/records?text=r3")) == ["r3"]
+
+
+def test_a_missing_file_costs_only_its_own_conversations(cli, view):
+    write_jsonl("in/a.jsonl", rollouts(4)[:2])
+    gone = write_jsonl("in/b.jsonl", rollouts(4)[2:])
+    cli("run", "input.path=in", "output.dir=out")
+    gone.unlink()
+    get = view("out")
+    assert "4 of 4 records admitted" in get("/").text
+    text = get("/groups/0").text
+    assert re.search("Conversations are missing.*b.jsonl", text)
+    assert re.findall(r"private answer (\d)", text) == ["0", "1"]
+
+
+def test_a_long_conversation_keeps_its_end_and_is_whole_on_its_own_page(run_of, view):
+    turns = [{"role": "assistant", "content": f"turn {n}."} for n in range(200)]
+    turns[-1]["content"] = f"{'a' * 3000} middle {'z' * 3000} the end"
+    get = view(run_of([record(messages=turns)]))
+    shown = [get(address).text for address in ("/groups/0", "/record?source=out.jsonl&row=1")]
+    assert [[words in text for words in ("turn 100.", "middle", "the end")] for text in shown] == [
+        [False, False, True],
+        [True, True, True],
+    ]
+
+
+def test_each_caution_leads_to_its_records(run_of, view):
+    records = [record(-1), record(1, "MAX_STEPS"), record(0), record(1, "TIMEOUT", "late"), record(task=None)]
+    records += [record(task="flat"), record(task="flat"), record("high")]
+    get = view(run_of(records, "train_on_truncation=true", "groups.size=2"))
+    notice = Page("<main>" + get("/").html.partition('class="card notice"')[2].partition("</div>")[0])
+    assert {link["href"].partition("?")[2]: get(link["href"]).total for link in notice.find("a")} == {
+        "only=unusable": 1,
+        "only=no_advantage": 1,
+        "only=oversized": 3,
+        "only=no_contrast&sort=batch": 2,
+        "only=outranking": 1,
+        "only=included&reward=1..": 1,
+        "decision=timeout&reward=1..": 1,
+    }
+
+
+def test_a_format_1_run_opens(view):
+    get = view(str(ROOT / "tests/format_1/run"))
+    assert "4 of 5 records admitted" in get("/").text
+    assert listed(get("/records?only=included")) == ["b1"]
+    assert "trains at a reward of 0" in get("/groups/1").text
+
+
+def test_it_imports_no_code_that_the_run_names(run_of, view):
+    Path("mine.py").write_text("def level(record):\n    return 7\n")
+    folder = run_of(rollouts(4), "measures=[mine.py:level]")
+    Path("mine.py").write_text("open('imported', 'w')\n")
+    get = view(folder)
+    assert ["level 7" in get(address).text for address in ("/", "/records?text=answer", "/groups/0")] == [
+        False,
+        False,
+        True,
+    ]
+    assert not Path("imported").exists()
 
 
 def test_hostile_text_stays_text_on_every_page(run_of, view):
@@ -202,7 +260,7 @@ def test_a_spool_is_followed_as_it_grows(cli, view):
         gate.submit(rollouts(80)[40 * step : 40 * step + 40])
         gate.flush()
     assert get("/records").total == 80
-    assert re.search("can't be shown.*Gate.*r0 admitted", get("/groups/0").text)
+    assert re.search("are missing.*Gate.*r0 admitted", get("/groups/0").text)
 
 
 def test_a_series_is_one_run(cli, view):

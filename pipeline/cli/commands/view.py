@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
     if options.port is not None and options.port not in range(2**16):
         parser.error(f"--port {options.port} is not from 0 to 65535")
 
-    import waitress
+    from waitress.server import create_server
 
     from pipeline.web.viewer.app import make_app
     from pipeline.web.viewer.open_runs import OpenRuns
@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
             runs.get(None).overview(patience=None)
         # It warns whenever a request has to wait for another.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        server = waitress.create_server(make_app(runs), sockets=[listener])
+        server = create_server(make_app(runs), sockets=[listener])
         print(f"Serving at http://{_LOOPBACK}:{listener.getsockname()[1]}/ until Ctrl-C", flush=True)
         server.run()
     return 0

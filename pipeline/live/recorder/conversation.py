@@ -43,9 +43,10 @@ class Conversation:
 
     def observe(self, message: Any, token_ids: Sequence[int] = ()) -> None:
         """Add what the model only reads."""
-        if message is not None:
-            self.messages.append({"role": "user", "content": message} if isinstance(message, str) else as_data(message))
-            self._observed_a_message = True
+        for each in message if isinstance(message, list) else [message]:
+            if each is not None:
+                self.messages.append({"role": "user", "content": each} if isinstance(each, str) else as_data(each))
+                self._observed_a_message = True
         self._observed_ids += _as_list(token_ids) or ()
         self.has_answered = False
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from pipeline.conversations.finish_reasons import Outcome
-from pipeline.vocabulary import Record, ending_of
+from pipeline.conversations.overflow import is_context_overflow
+from pipeline.vocabulary import Record, code_of, ending_of
 
 _REASON_BY_OUTCOME: dict[Outcome, str] = {
     "finished": "ENV_DONE",
@@ -43,6 +44,17 @@ def reason_after(last_reply: LastReply, given: str | None, *, missing_submission
     if last_reply.outcome == "finished" and missing_submission:
         return "TRUNCATION"
     return _REASON_BY_OUTCOME[last_reply.outcome]
+
+
+def is_stop_signal(reason: str | None) -> bool:
+    """Whether this is the Trajectory platform's way of saying "stop". Unlike its other reasons, it doesn't say why."""
+    return reason is not None and code_of(reason) == "TRAJECTORY_CANCELLED"
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether an exception is a model client's refusal of a prompt that doesn't fit the context."""
+    is_bad_request = getattr(error, "status_code", None) == 400
+    return is_bad_request and is_context_overflow(f"{getattr(error, 'code', '')} {error}")
 
 
 def is_cancellation(error: BaseException) -> bool:

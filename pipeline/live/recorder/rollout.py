@@ -14,16 +14,13 @@ from typing import Any, Self
 
 from pipeline.conversations.finish_reasons import outcome_of
 from pipeline.conversations.messages import ToolCall
-from pipeline.conversations.replies import Reply, is_context_overflow, read_reply
+from pipeline.conversations.replies import Reply, read_reply
 from pipeline.errors import Refused
 from pipeline.live.recorder.conversation import Conversation, payload_of
-from pipeline.live.recorder.endings import LastReply, is_cancellation, reason_after
+from pipeline.live.recorder.endings import LastReply, is_cancellation, is_overflow, is_stop_signal, reason_after
 from pipeline.live.recorder.limits import Limits
 from pipeline.values import plain
 from pipeline.vocabulary import Record, code_of
-
-# The platform's way of saying "stop". Unlike its other reasons, it doesn't say why.
-_STOP_SIGNAL = "TRAJECTORY_CANCELLED"
 
 # For each rollout, the delegate whose block the running asyncio task or thread is in.
 _open_delegates: ContextVar[Mapping["Rollout", Conversation]] = ContextVar("delegates", default=MappingProxyType({}))
@@ -43,8 +40,7 @@ class Rollout:
         self._lock = threading.RLock()
         self._fields: Record = {"trajectory_id": uuid.uuid4().hex, "token_budget": limits.max_output_tokens} | fields
         self._lead = Conversation(chain=[fields.get("agent")])
-        for message in self._fields.pop("messages", ()):
-            self._lead.observe(message)
+        self._lead.observe(list(self._fields.pop("messages", ())))
         self._delegates: list[Conversation] = []
         self._counts: Counter[str] = Counter()
         self._output_tokens = 0
@@ -96,7 +92,7 @@ class Rollout:
         return max(self._limits.max_seconds - (monotonic() - self._started), 0)
 
     def observe(self, message: Any = None, *, token_ids: Sequence[int] = ()) -> None:
-        """Add what the model only reads: a system, user or tool message. Text is a user's message."""
+        """Add what the model only reads: a system, user or tool message, or a list of them. Text is a user's."""
         with self._lock:
             self._conversation.observe(message, token_ids)
 
@@ -133,9 +129,7 @@ class Rollout:
             try:
                 reply = read_reply(response)
                 self.platform_reason = self.platform_reason or reply.platform_reason
-                if code_of(reply.platform_reason or "") == _STOP_SIGNAL:
-                    return False
-                if reply.platform_reason and not reply.finish_reason:
+                if is_stop_signal(reply.platform_reason) or (reply.platform_reason and not reply.finish_reason):
                     return False
                 outcome = outcome_of(plain(finish_reason) or reply.finish_reason)
             except Refused as refusal:
@@ -200,19 +194,13 @@ class Rollout:
         with self._lock:
             if self.record is not None:
                 raise Refused("This rollout is complete, and its record is final. Call complete() once.")
-            if self._has_platform_ending and code_of(reason or "") != code_of(self.platform_reason or ""):
-                raise Refused(
-                    f"The platform ended this rollout with {self.platform_reason}. "
-                    "Call complete(reward, reason=rollout.platform_reason)."
-                )
-            last_reply = self._lead.deciding_reply
-            if reason is not None and code_of(reason) == _STOP_SIGNAL:
+            self._refuse_to_overrule_the_platform(reason)
+            if is_stop_signal(reason):
                 reason = None
-            if self.platform_reason and not self._has_platform_ending:
-                return self._end(grade, reason or self.limit_reason or "LIMIT_REACHED", fields)
-            stopped_by = self._stopped_by()
+            stopped_by = self._stopped_by(reason)
             if stopped_by is not None:
                 return self._end(grade, stopped_by, fields)
+            last_reply = self._lead.deciding_reply
             missing_submission = self._limits.require_submission and not self._submitted
             reason = reason_after(last_reply, reason, missing_submission=missing_submission)
             return self._end(None if last_reply.outcome == "failed" else grade, reason, last_reply.fields | fields)
@@ -229,9 +217,14 @@ class Rollout:
     def _conversation(self) -> Conversation:
         return _open_delegates.get().get(self, self._lead)
 
-    @property
-    def _has_platform_ending(self) -> bool:
-        return self.platform_reason is not None and code_of(self.platform_reason) != _STOP_SIGNAL
+    def _refuse_to_overrule_the_platform(self, reason: str | None) -> None:
+        if self.platform_reason is None or is_stop_signal(self.platform_reason):
+            return
+        if reason is None or code_of(reason) != code_of(self.platform_reason):
+            raise Refused(
+                f"The platform ended this rollout with {self.platform_reason}. "
+                "Call complete(reward, reason=rollout.platform_reason)."
+            )
 
     def _check(self, used: float, limit: float | None, reason: str) -> None:
         if limit is not None and used > limit and self.limit_reason is None:
@@ -269,10 +262,12 @@ class Rollout:
         self._check(length or 0, limits.max_turn_tokens, "TRUNCATION")
         self._check(tokens_wanted, limits.max_output_tokens, "LIMIT_REACHED")
 
-    def _stopped_by(self) -> str | None:
+    def _stopped_by(self, given_reason: str | None = None) -> str | None:
         """The reason of the platform or of a limit, if one of them ended the rollout."""
+        if is_stop_signal(self.platform_reason):
+            return given_reason or self.limit_reason or "LIMIT_REACHED"
         if self.platform_reason:
-            return self.platform_reason if self._has_platform_ending else self.limit_reason or "LIMIT_REACHED"
+            return self.platform_reason
         # Retries that use up the turns or the time don't make an outage the model's doing.
         last_reply = self._lead.deciding_reply
         if last_reply.was_interrupted and not last_reply.after_limit:
@@ -303,7 +298,7 @@ class Rollout:
         elif is_cancellation(error):
             self._end(None, stopped_by or "CANCELLED", {})
         else:
-            reason = "TRUNCATION" if is_context_overflow(error) else "ERROR"
+            reason = "TRUNCATION" if is_overflow(error) and not self._lead.has_answered else "ERROR"
             self._end(None, stopped_by or reason, {"error": f"{type(error).__name__}: {error}"})
 
     def _end(self, reward: float | None, reason: str, fields: Record) -> Record:

@@ -40,8 +40,7 @@ def make_app(runs: OpenRuns) -> Flask:
             return _page(sweep_page(runs.name, open_folders([runs.path]), linked=True))
         run = runs.get(job)
         ready = run.overview(_patience(run.folder.manifest.records))
-        is_current = ready is not None and ready.records == run.folder.manifest.records
-        return _page(run_page(run.name, run.folder, ready, run.links), reload=not is_current)
+        return _page(run_page(run.name, run.folder, ready, run.links))
 
     @app.get("/records")
     @app.get("/jobs/<int:job>/records")
@@ -52,8 +51,7 @@ def make_app(runs: OpenRuns) -> Flask:
             return _page(records_page(run, query, None))
         search = run.search(query.given["text"])
         search.advance(_patience(run.folder.manifest.records))
-        reload = not search.finished
-        return _page(records_page(run, query, search), reload=reload)
+        return _page(records_page(run, query, search))
 
     @app.get(_GROUP)
     @app.get(f"/jobs/<int:job>{_GROUP}")
@@ -87,8 +85,8 @@ def _place() -> Place:
     return Place(request.args.get("source", ""), whole_number("row", request.args.get("row", "")))
 
 
-def _page(html: bytes, status: int = 200, *, reload: bool = False) -> Response:
-    return Response(html, status, _HEADERS | ({"Refresh": "0"} if reload else {}), mimetype="text/html")
+def _page(html: bytes, status: int = 200) -> Response:
+    return Response(html, status, _HEADERS, mimetype="text/html")
 
 
 def _problem(status: int, title: str, message: str) -> Response:

@@ -42,7 +42,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Cards:
-    """Some records of one group. `problem` says why they have no conversations."""
+    """Some records of one group. `problem` says why some or all have no conversation."""
 
     cards: Sequence[Card]
     problem: str | None
@@ -98,19 +98,33 @@ def _row_at(run: OpenRun, place: Place) -> Record:
     return rows[0]
 
 
+def _fetch(run: OpenRun, rows: Sequence[Record]) -> dict[Place, Transcript | str]:
+    """Each row's transcript, or the reason why its file can't be read."""
+    places = [_place_of(row) for row in rows]
+    try:
+        records = run.database.reader.fetch(places)
+    except (Refused, OSError) as error:
+        sources = {place.source for place in places}
+        if len(sources) == 1:
+            return dict.fromkeys(places, str(error))
+        # One file that is gone must not cost the others' conversations.
+        by_source = (_fetch(run, [row for row in rows if row["source"] == source]) for source in sources)
+        return {place: found for each in by_source for place, found in each.items()}
+    policy = run.folder.manifest.settings
+    return {place: transcript_of(record, policy) for place, record in zip(places, records, strict=True)}
+
+
 def _cards(run: OpenRun, rows: Sequence[Record], facts: GroupFacts) -> Cards:
     manifest = run.folder.manifest
     policy = manifest.settings
+    fetched = _fetch(run, rows)
     problem = None
-    try:
-        records = run.database.reader.fetch(map(_place_of, rows))
-        transcripts = [transcript_of(record, policy) for record in records]
-    except (Refused, OSError) as error:
-        problem = str(error)
-        transcripts = [Transcript()] * len(rows)
-
     cards = []
-    for row, transcript in zip(rows, transcripts, strict=True):
+    for row in rows:
+        transcript = fetched[_place_of(row)]
+        if isinstance(transcript, str):
+            problem = transcript
+            transcript = Transcript()
         steps = steps_of(row, facts, manifest)
         trains_as_graded = row["decision"] == "admitted" and not row["included"]
         cards.append(
@@ -130,7 +144,11 @@ def _cards(run: OpenRun, rows: Sequence[Record], facts: GroupFacts) -> Cards:
 
 
 def _terms(row: Record, policy: Policy) -> dict[str, float | None]:
-    terms = {term.label: term.value for term in components_of(row, policy)}
+    terms = {}
+    for term in components_of(row, policy):
+        terms[term.label if term.weight is None else f"{term.label} \N{MULTIPLICATION SIGN} {term.weight:g}"] = (
+            term.value
+        )
     terms["training reward"] = row["training_reward"]
     if policy.penalty.names:
         terms |= {term.label: term.value for term in penalties_of(row, policy)}

@@ -12,7 +12,8 @@ _IN_THE_FORM = ("text", "decision", "ending", "task", "step", "environment", "so
 
 def records_page(run: OpenRun, query: RecordQuery, search: TextSearch | None) -> bytes:
     """One page of the records that a query selects, among those that its `search` has found so far."""
-    conditions = query.conditions()
+    manifest = run.folder.manifest
+    conditions = query.conditions(manifest.settings.groups.size)
     chips = {name: f"{name} {value}" for name, value in query.given.items() if name not in _IN_THE_FORM}
     if "only" in query.given:
         chips["only"] = SUBSETS[query.given["only"]].label
@@ -22,7 +23,10 @@ def records_page(run: OpenRun, query: RecordQuery, search: TextSearch | None) ->
         chips["selection"] = selection.title
     if search:
         conditions.append(search.condition)
-    decisions = dict.fromkeys([*run.folder.manifest.decisions, query.given.get("decision")])
+    decisions = dict.fromkeys([*manifest.decisions, query.given.get("decision")])
+    listing = run.decisions.listing(conditions, query.order(), query.page)
+    # A search needn't go on for a page that is full, unless better-placed records may yet be found.
+    is_settled = listing.pages > query.page and "sort" not in query.given
     return render(
         "records.html",
         links=run.links,
@@ -30,7 +34,8 @@ def records_page(run: OpenRun, query: RecordQuery, search: TextSearch | None) ->
         query=query,
         chips=chips,
         search=search,
-        listing=run.decisions.listing(conditions, query.order(), query.page),
+        listing=listing,
+        reload=search is not None and not search.finished and not is_settled,
         decisions={decision: decision for decision in decisions if decision},
         endings={ending: ending for ending in ENDINGS},
         sorts={key: order.label for key, order in ORDERS.items()},

@@ -9,6 +9,7 @@ from werkzeug.exceptions import NotFound
 
 from pipeline.analysis.database import Database
 from pipeline.runs.folder import RunFolder, holds_a_run, normal_path, open_folder, open_folders
+from pipeline.runs.manifest import Manifest
 from pipeline.web.overview import Overview, Selection, make_overview
 from pipeline.web.rendering import Links
 from pipeline.web.sweep import job_links
@@ -34,6 +35,7 @@ class OpenRun:
         self._lock = threading.Lock()
         self._overview: Future[Overview] | None = None
         self._earlier_overview: Overview | None = None
+        self._stored_selections: dict[str, Selection] = {}
         self._searches: dict[str, TextSearch] = {}
 
     def follow(self, earlier: "OpenRun") -> None:
@@ -49,15 +51,16 @@ class OpenRun:
         """Its overview, or if that isn't ready within so many seconds, the earlier one or None."""
         with self._lock:
             if self._overview is None:
-                self._overview = self._worker.submit(lambda: make_overview(self.database))
+                self._overview = self._worker.submit(self._prepare)
         wait([self._overview], patience)
         return self._overview.result() if self._overview.done() else self._earlier_overview
 
     def selection(self, key: str) -> Selection:
         """The records that the overview links to by this key."""
-        if self._earlier_overview and key in self._earlier_overview.selections:
-            return self._earlier_overview.selections[key]
-        overview = self.overview(patience=None)
+        is_earlier = self._earlier_overview is not None and key in self._earlier_overview.selections
+        overview = self._earlier_overview if is_earlier else self.overview(patience=None)
+        if key in self._stored_selections:
+            return self._stored_selections[key]
         if overview is None or key not in overview.selections:
             raise NotFound(f"{self.name} has no such finding or error now. Follow a link from its overview.")
         return overview.selections[key]
@@ -70,6 +73,14 @@ class OpenRun:
             if len(self._searches) > _MOST_SEARCHES:
                 self._searches.pop(next(iter(self._searches))).close()
             return search
+
+    def _prepare(self) -> Overview:
+        overview = make_overview(self.database)
+        # Some predicates take seconds on millions of records, so each is evaluated once, before its link is shown.
+        for key, selection in overview.selections.items():
+            stored = self.decisions.store(f"selection_{key}", selection.where)
+            self._stored_selections[key] = Selection(selection.title, stored)
+        return overview
 
     @property
     def _finished_overview(self) -> Overview | None:
@@ -118,6 +129,11 @@ class OpenRuns:
             run = OpenRun(self.name, folder, Links(), self._worker)
         else:
             run = OpenRun(f"{self.name}/{job}", folder, job_links(job), self._worker)
-        if earlier and earlier.folder.manifest.records < folder.manifest.records:
+        if earlier and _has_grown(earlier.folder.manifest, folder.manifest):
             run.follow(earlier)
         return run
+
+
+def _has_grown(before: Manifest, now: Manifest) -> bool:
+    """Whether this is the same run with more records, and not another that has replaced it."""
+    return before.records < now.records and before.files.decisions[:1] == now.files.decisions[:1]

@@ -36,6 +36,7 @@ class Subset:
     """Records that the overview counts together, and that the filter `only` names."""
 
     label: str
+    # A predicate, in which `{group_size}` stands for the run's `groups.size`.
     where: str
 
 
@@ -48,6 +49,21 @@ SUBSETS = {
     "no_grade": Subset("done with no grade", "eval_outcome = 'failed' and ending = 'done'"),
     "no_reward": Subset("counted, with no recorded reward", "eval_outcome is not null and reward is null"),
     "contrast": Subset("with an advantage other than 0", "advantage != 0"),
+    "no_contrast": Subset("with an advantage of 0", "advantage = 0"),
+    "no_advantage": Subset("admitted with no advantage", "batch_id is not null and advantage is null"),
+    "unusable": Subset("invalid, or with an unknown reason", "decision in ('invalid', 'unknown_reason')"),
+    "stale": Subset("stale, cancelled or off policy", "decision in ('discarded', 'off_policy')"),
+    "penalised": Subset("admitted with a penalty", "batch_id is not null and shaped_reward != training_reward"),
+    "included": Subset("included, and training at 0", "batch_id is not null and included"),
+    "outranking": Subset(
+        "included, in a group with a negative reward",
+        "batch_id is not null and included "
+        "and group_key in (select group_key from decisions where training_reward < 0)",
+    ),
+    "oversized": Subset(
+        "in a group larger than groups.size",
+        "group_key in (select group_key from decisions group by 1 having count(*) > {group_size})",
+    ),
 }
 
 
@@ -96,8 +112,8 @@ class RecordQuery:
         """The arguments of a like address. A change to None removes a filter."""
         return {**self.given, **changes}
 
-    def conditions(self) -> list[str]:
-        """SQL predicates for all the filters but `selection` and `text`, which depend on the run."""
+    def conditions(self, group_size: int | None) -> list[str]:
+        """SQL predicates for all the filters but `selection` and `text`, which take the open run."""
         conditions = []
         for name, value in self.given.items():
             if name in EXACT:
@@ -105,7 +121,7 @@ class RecordQuery:
             elif name in RANGES:
                 conditions += _range(name, value)
             elif name == "only":
-                conditions.append(SUBSETS[value].where)
+                conditions.append(SUBSETS[value].where.format(group_size=literal(group_size)))
         return conditions
 
     def order(self) -> str:

@@ -71,6 +71,11 @@ class NumberedDecisions:
         positions = [place["position"] for place in places]
         return sorted(found, key=lambda row: positions.index(row["@position"]))
 
+    def store(self, table: str, where: str) -> str:
+        """Keep the positions of the rows that meet a predicate in a new table. Returns a quick predicate for them."""
+        self._database.rows(f"create table {table} as select {POSITION} as position from numbered where {where}")
+        return f"{POSITION} in (from {table})"
+
     def count(self, where: str) -> int:
         """How many rows meet a predicate."""
         return int(self._database.row(f"select count(*) as records from numbered where {where}")["records"])
