@@ -87,7 +87,9 @@ def summary(finished: Finished, *, on_sample: bool) -> Iterator[str]:
     """The lines that say what was kept, why the rest was not, where the files are and what to run next."""
     manifest = finished.run.manifest
     folder = shown_path(finished.run.path)
-    yield manifest.describe()
+    yield finished.describe()
+    if not finished.written:
+        return
     if manifest.records:
         yield ""
         yield from _decisions(manifest)

@@ -11,27 +11,32 @@ from pipeline.engines.local import LocalEngine, Progress
 from pipeline.errors import FailureLimitExceeded, Refused
 from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds
 from pipeline.runs.file_names import FileNames
-from pipeline.runs.folder import RunFolder
+from pipeline.runs.folder import RunFolder, open_folder
 from pipeline.runs.keys import run_key
 from pipeline.runs.manifest import Manifest, StoredFile, StoredFiles
 from pipeline.runs.payload.admitted import Admitted
 from pipeline.runs.records import write_payload
+from pipeline.runs.series.folder import SeriesFolder
 from pipeline.runs.workspace import Workspace
+
+
+def _copy(original_path: str, copy_path: str) -> None:
+    with storage.open_read(original_path) as original, storage.open_write(copy_path) as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def _copy_decisions(run: RunFolder, names: FileNames) -> tuple[StoredFile, ...]:
     copies = []
     for number, file in enumerate(run.manifest.files.decisions):
         path = names.path(number, "parquet")
-        with storage.open_read(run.checked_path("decisions", file)) as original, storage.open_write(path) as copy:
-            shutil.copyfileobj(original, copy)
+        _copy(run.checked_path("decisions", file), path)
         copies.append(msgspec.structs.replace(file, name=basename(path)))
     return tuple(copies)
 
 
 def _asking_for_payload(run: RunFolder, out: str | None) -> Manifest:
     """The run's manifest, with the settings of the job that would have written the payload."""
-    manifest = run.manifest
+    manifest = open_folder(run.path).manifest if run.manifest.series else run.manifest  # As it was stored.
     output = manifest.config["output"] | {"dir": out or run.path, "payload": True, "overwrite": False}
     manifest = msgspec.structs.replace(manifest, config=manifest.config | {"output": output})
     if out is None:
@@ -42,6 +47,10 @@ def _asking_for_payload(run: RunFolder, out: str | None) -> Manifest:
 
 def _write(run: RunFolder, manifest: Manifest, destination: Destination, progress: Progress) -> RunFolder:
     decisions = _copy_decisions(run, destination.file_names("decisions", manifest.key))
+    if manifest.series:
+        folder = destination.file_names("series", manifest.key).folder
+        for file in manifest.series.files:
+            _copy(run.checked_path("series", file), f"{folder}/{file.name}")
     admitted = Admitted(None, ())
     if manifest.status == "ready":
         with closing(LocalEngine(manifest.settings.workers)) as engine:
@@ -57,6 +66,13 @@ def with_payload(run: RunFolder, out: str | None, progress: Progress) -> RunFold
     """The run with its `admitted/`: in place, or as the new run folder `out`."""
     if run.manifest.status == "failure_limit_exceeded":
         raise FailureLimitExceeded(run.manifest.describe())
+    if run.manifest.series and out is not None:
+        raise Refused(f"{run.path} is a series or part of one, and can't be copied to another folder. Leave out --out.")
+    if isinstance(run, SeriesFolder):
+        for part in run.parts:
+            if part.manifest.status == "ready":
+                with_payload(part, None, progress)
+        return open_folder(run.path)
     if out is None and (run.manifest.payload or run.manifest.status == "empty") and run.is_whole():
         return run
     if not run.manifest.inputs:

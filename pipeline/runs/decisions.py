@@ -42,13 +42,18 @@ def write_decisions(table: pl.DataFrame, path: str) -> StoredFile:
     return StoredFile(name=basename(path), records=table.height, bytes=storage.stat(path).size)
 
 
-def _byte_columns(records: pl.DataFrame, inputs: Sequence[InputEntry]) -> pl.DataFrame:
+def byte_columns(records: pl.DataFrame, inputs: Sequence[InputEntry]) -> pl.DataFrame:
     """`BYTE_COLUMNS`. They are null for a record that was read through a scratch file, or from a table."""
-    if OFFSET not in records:
+    if OFFSET not in records or records.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(BYTE_COLUMNS, pl.Int64)).clear(records.height)
     in_place = pl.lit(pl.Series([entry.in_place for entry in inputs])).gather(pl.col("source").to_physical())
     columns = zip((OFFSET, LENGTH), BYTE_COLUMNS, strict=True)
     return records.select(pl.when(in_place).then(own).cast(pl.Int64).alias(public) for own, public in columns)
+
+
+def write_decision_part(records: pl.DataFrame, policy: Policy, inputs: Sequence[InputEntry], path: str) -> StoredFile:
+    """Write some of a job's decided records as one file."""
+    return write_decisions(decisions_table(records, policy, coded=True).hstack(byte_columns(records, inputs)), path)
 
 
 def write_decision_files(
@@ -58,8 +63,7 @@ def write_decision_files(
 
     def write(number: int) -> StoredFile:
         part = records.slice(number * _ROWS_A_FILE, _ROWS_A_FILE)
-        table = decisions_table(part, policy, coded=True).hstack(_byte_columns(part, inputs))
-        return write_decisions(table, names.path(number, "parquet"))
+        return write_decision_part(part, policy, inputs, names.path(number, "parquet"))
 
     count = ceil(records.height / _ROWS_A_FILE) or 1
     progress("Writing decisions", 0)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from pipeline import storage
@@ -40,7 +40,14 @@ class LocalDestination:
         self.path = path
         self.staging = str(work / "new")
         self.scratch = str(work / "scratch")
-        os.mkdir(self.scratch)
+        self._work = work
+        os.makedirs(self.scratch, exist_ok=True)
+
+    def below(self, name: str) -> "LocalDestination":
+        """The destination of a run inside this folder, under this folder's lock."""
+        if os.path.isfile(self.path):
+            raise Refused(f"output.dir={self.path} is a file. Name a folder.")
+        return LocalDestination(f"{self.path}/{name}", self._work)
 
     def existing(self) -> RunFolder | None:
         """The run that is there now. Refuses if something else is."""
@@ -66,15 +73,16 @@ class LocalDestination:
         os.makedirs(f"{self.staging}/{subfolder}")
         return FileNames(f"{self.staging}/{subfolder}", key[:8])
 
-    def commit(self, manifest: Manifest) -> None:
-        """Make what has been written the run."""
+    def commit(self, manifest: Manifest, replacing: str | None = None) -> None:
+        """Make what has been written the run, in place of any that is there. The lock makes `replacing` needless."""
         path = Path(self.staging, MANIFEST)
         path.write_bytes(manifest.encode())
         atomic.flush(path)
         existing = self.existing()  # Looked at again: building may have taken hours.
         if existing is not None:
             self.refuse_unless_replaceable(existing)
-        atomic.put_in_place(Path(self.staging), Path(self.path))
+        # A series can't make a run again, since its input may have been deleted.
+        atomic.put_in_place(Path(self.staging), Path(self.path), durable=manifest.series is not None)
 
 
 class RemoteDestination:
@@ -107,12 +115,12 @@ class RemoteDestination:
         """Where to write the files of one subfolder of the run with this key."""
         return FileNames(f"{self.path}/{subfolder}", f"{key[:8]}-{self._attempt}")
 
-    def commit(self, manifest: Manifest) -> None:
-        """Make what has been written the run."""
+    def commit(self, manifest: Manifest, replacing: str | None = None) -> None:
+        """Make what has been written the run, if there is none or if its manifest has the stamp `replacing`."""
         from pipeline.storage import s3
 
         try:
-            s3.put_once(f"{self.path}/{MANIFEST}", manifest.encode())
+            s3.put_once(f"{self.path}/{MANIFEST}", manifest.encode(), replacing=replacing)
         except FileExistsError:
             raise Refused(f"Another job finished a run in {self.path} first. Use another prefix.") from None
 
@@ -121,11 +129,12 @@ class RemoteDestination:
         from pipeline.storage import s3
 
         written = [name for name in self._names() if name.startswith(_OWN_PREFIXES)]
-        if holds_a_run(self.path):
-            listed = open_folder(self.path).listed
-            unused = [name for name in written if name not in listed]
-        else:
-            unused = [name for name in written if self._attempt in name]
+        run = open_folder(self.path) if holds_a_run(self.path) else None
+        listed = run.listed if run else set()
+        unused = [name for name in written if name not in listed]
+        if run is None or (run.manifest.series and run.manifest.status == "failure_limit_exceeded"):
+            # Another attempt may yet succeed.
+            unused = [name for name in unused if self._attempt in name]
         s3.delete([f"{self.path}/{name}" for name in unused])
 
 
@@ -152,16 +161,21 @@ def _remote_destination(path: str, *, shared_scratch: bool) -> Iterator[RemoteDe
 
 
 @contextmanager
-def open_destination(path: str, progress: Progress, *, shared_scratch: bool = False) -> Iterator[Destination]:
-    """Where to write the run `path`. A local one is locked. `shared_scratch`: other machines use its scratch too."""
-    path = normal_path(path)
-    if storage.is_remote(path):
-        with _remote_destination(path, shared_scratch=shared_scratch) as remote:
-            yield remote
-        return
+def local_destination(path: str, progress: Progress) -> Iterator[LocalDestination]:
+    """Where to write the folder `path` on a file system. Waits until no other job is writing it."""
     if os.path.ismount(path):
         raise Refused(f"output.dir={path} is a mount point, which can't be swapped in whole. Use a folder inside it.")
     if any(parent.is_file() for parent in Path(path).parents):
         raise Refused(f"output.dir={path} lies below a file. Name a folder.")
     with atomic.workspace(Path(path), lambda: progress(f"Waiting for another job in {path}", 0)) as work:
         yield LocalDestination(path, work)
+
+
+def open_destination(
+    path: str, progress: Progress, *, shared_scratch: bool = False
+) -> AbstractContextManager[Destination]:
+    """Where to write the run `path`. `shared_scratch` says that other machines must reach its scratch folder."""
+    path = normal_path(path)
+    if storage.is_remote(path):
+        return _remote_destination(path, shared_scratch=shared_scratch)
+    return local_destination(path, progress)

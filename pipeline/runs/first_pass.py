@@ -50,9 +50,9 @@ class FirstPass:
         """What was found in each file."""
         return list(self._assembly.summaries.values())
 
-    def entries(self, prepared: pl.DataFrame) -> list[InputEntry]:
+    def entries(self, records: pl.DataFrame) -> list[InputEntry]:
         """The manifest's entry for each file, given the records that the tables became."""
-        flagged = sources_with_added_fields(prepared)
+        flagged = sources_with_added_fields(records)
         return [
             describe_input(file, summary, has_added_fields=file.source in flagged)
             for file, summary in zip(self.files, self.summaries, strict=True)

@@ -12,8 +12,8 @@ from pipeline.runs.manifest import Manifest, StoredFile, decode
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"
-Subfolder = Literal["decisions", "admitted"]
-SUBFOLDERS: tuple[Subfolder, ...] = ("decisions", "admitted")
+Subfolder = Literal["decisions", "admitted", "series"]
+SUBFOLDERS: tuple[Subfolder, ...] = ("decisions", "admitted", "series")
 
 
 def normal_path(path: str | os.PathLike[str]) -> str:
@@ -36,34 +36,42 @@ class RunFolder:
 
     def damaged(self, fault: str) -> Refused:
         """The refusal to go on reading a folder that has this fault."""
+        remedy = "delete it and repeat the command that made it"
+        if self.manifest.series:
+            remedy = "put the file back: without it, the series doesn't know what it has handed over"
         return Refused(
             f"The run folder {self.path} is damaged, or was replaced while it was open: {fault}. "
-            "Open it again, or delete it and repeat the command that made it."
+            f"Open it again, or {remedy}."
         )
 
-    def _stored(self, subfolder: Subfolder) -> tuple[StoredFile, ...]:
-        stored: tuple[StoredFile, ...] = getattr(self.manifest.files, subfolder)
-        return stored
+    def stored(self, subfolder: Subfolder) -> tuple[StoredFile, ...]:
+        """What the manifest lists in a subfolder."""
+        if subfolder == "series":
+            return self.manifest.series.files if self.manifest.series else ()
+        return self.manifest.files.decisions if subfolder == "decisions" else self.manifest.files.admitted
+
+    def _name_within(self, subfolder: Subfolder, file: StoredFile) -> str:
+        return f"{subfolder}/{file.name}"
 
     def checked_path(self, subfolder: Subfolder, file: StoredFile) -> str:
         """The path of one of the run's files, once it is known to be whole."""
-        path = f"{self.path}/{subfolder}/{file.name}"
+        name = self._name_within(subfolder, file)
         try:
-            size = storage.stat(path).size
+            size = storage.stat(f"{self.path}/{name}").size
         except (FileNotFoundError, NotADirectoryError):
-            raise self.damaged(f"{subfolder}/{file.name} is missing") from None
+            raise self.damaged(f"{name} is missing") from None
         if size != file.bytes:
-            raise self.damaged(f"{subfolder}/{file.name} has {size:,} bytes, not {file.bytes:,}")
-        return path
+            raise self.damaged(f"{name} has {size:,} bytes, not {file.bytes:,}")
+        return f"{self.path}/{name}"
 
     def files(self, subfolder: Subfolder) -> list[str]:
         """The paths in `decisions` or `admitted`, in order, once they are known to be whole."""
-        return [self.checked_path(subfolder, file) for file in self._stored(subfolder)]
+        return [self.checked_path(subfolder, file) for file in self.stored(subfolder)]
 
     @property
     def listed(self) -> set[str]:
         """The files that the manifest lists, by their paths within the folder."""
-        return {f"{subfolder}/{file.name}" for subfolder in SUBFOLDERS for file in self._stored(subfolder)}
+        return {self._name_within(subfolder, file) for subfolder in SUBFOLDERS for file in self.stored(subfolder)}
 
     def is_whole(self) -> bool:
         """Whether every listed file is there, at its listed size."""
@@ -95,12 +103,20 @@ def holds_a_run(folder: str) -> bool:
     return storage.exists(f"{folder}/{MANIFEST}")
 
 
+def _is_series(folder: str) -> bool:
+    return holds_a_run(f"{folder}/0") and open_folder(f"{folder}/0").manifest.series is not None
+
+
 def open_folder(path: str | os.PathLike[str]) -> RunFolder:
     """The run, spool or series in a folder. Anything else is refused, a sweep too."""
     folder = normal_path(path)
     try:
         content = storage.read(f"{folder}/{MANIFEST}")
     except (FileNotFoundError, NotADirectoryError):
+        if _is_series(folder):
+            from pipeline.runs.series.folder import open_series  # It builds on this module.
+
+            return open_series(folder)
         remedy = "Give the output.dir of `admit run`."
         if holds_a_run(f"{folder}/0"):
             remedy = f"It is a sweep: name one job, as in {path}/0."
@@ -126,10 +142,11 @@ def numbered_runs(folder: str, first: int = 0) -> list[str]:
 
 
 def open_folders(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
-    """These runs, with each sweep standing for its jobs."""
+    """These runs, with each sweep standing for its jobs. A series is one run."""
     runs = []
     for path in paths:
-        jobs = numbered_runs(normal_path(path))
+        folder = normal_path(path)
+        jobs = [] if _is_series(folder) else numbered_runs(folder)
         runs += [open_folder(job) for job in jobs] or [open_folder(path)]
     return runs
 

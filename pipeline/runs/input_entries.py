@@ -15,12 +15,16 @@ from pipeline.sources.spans import fingerprint
 from pipeline.sources.tasks import REWRITE, FileSummary
 
 
-def sources_with_added_fields(prepared: pl.DataFrame) -> set[str]:
+def sources_with_added_fields(records: pl.DataFrame) -> set[str]:
     """The files in which a readable record is empty, or has a field with the name of an added column."""
-    if REWRITE not in prepared:
+    if REWRITE not in records:
         return set()
-    flagged = pl.col("source").filter(pl.col(REWRITE), pl.col("decision").ne_missing("invalid"))
-    return set(prepared.select(flagged.unique()).to_series())
+    flagged = records.filter(REWRITE)
+    if "decision" in flagged:
+        flagged = flagged.filter(pl.col("decision").ne_missing("invalid"))
+    elif "detail" in flagged:  # Until there are decisions, only an invalid record has one.
+        flagged = flagged.filter(pl.col("detail").is_null())
+    return set(flagged["source"].unique())
 
 
 def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: bool) -> InputEntry:
@@ -38,13 +42,17 @@ def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: b
         in_place=summary.blob == file.path,
         folder_fields=summary.lacked_fields,
         has_added_fields=has_added_fields or bool(summary.lacked_fields and summary.has_folder_keys),
+        may_grow=file.may_grow,
+        lines=summary.lines if file.may_grow else 0,
     )
 
 
 def as_input_file(entry: InputEntry, now: storage.Entry) -> InputFile:
     """An entry's file, to be read again as far as it was read then."""
     kind = KINDS[entry.format] if entry.is_table else "json"
-    return InputFile(entry.path, entry.source, entry.bytes, now.stamp, kind, named=True, hints=entry.hints)
+    return InputFile(
+        entry.path, entry.source, entry.bytes, now.stamp, kind, named=True, hints=entry.hints, may_grow=entry.may_grow
+    )
 
 
 def fingerprints_now(files: Sequence[InputFile], companions: Iterable[Sequence[str]], engine: Engine) -> list[str]:

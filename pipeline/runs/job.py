@@ -31,6 +31,12 @@ class Finished:
     run: RunFolder
     # The folder held this very run already.
     repeated: bool = False
+    # False for a call of a series that found nothing to judge. `run` is then the series' folder, with no records.
+    written: bool = True
+
+    def describe(self) -> str:
+        """The job's result in a sentence or two."""
+        return self.run.manifest.describe() if self.written else " ".join(self.run.manifest.notes)
 
 
 def default_folder(name: str, *identity: object) -> str:
@@ -42,7 +48,8 @@ def default_folder(name: str, *identity: object) -> str:
 def with_paths(settings: Settings) -> Settings:
     """Settings with an input and an output. The sample stands in only when neither was given."""
     folder = settings.output.dir
-    changed = settings.result_settings()
+    # The default name of a series outlasts a change of policy. Under a new name it would repeat every record.
+    changed = {"series": True} if settings.output.incremental else settings.result_settings()
     if settings.input.path is not None:
         paths = tuple(map(storage.absolute, settings.input.path))
         folder = folder or default_folder(basename(paths[0]).partition(".")[0], changed, paths)
@@ -105,6 +112,10 @@ def _finished_before(settings: Settings, job_input: JobInput, destination: Desti
     run = destination.existing()
     if run is None:
         return None
+    if run.manifest.series is not None:
+        raise Refused(
+            f"output.dir={settings.output.dir} is a run of a series, and is never replaced. Use another folder."
+        )
     entries = job_input.entries_to_compare_with(run)
     dependencies = job_input.dependencies(settings)
     is_same = run.manifest.key == run_key(settings, entries, dependencies)
@@ -147,6 +158,10 @@ def run_into(
 def run_job(settings: Settings, progress: Progress = no_progress, swept: Mapping[str, str] | None = None) -> Finished:
     """Do what `admit run` does with these settings."""
     settings = with_paths(settings)
+    if settings.output.incremental:
+        from pipeline.runs.series.job import add_to_series  # It builds on this module.
+
+        return add_to_series(settings, progress)
     found = find_input(settings)
     with (
         open_destination(str(settings.output.dir), progress, shared_scratch=settings.engine == "ray") as destination,

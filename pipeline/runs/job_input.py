@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import msgspec
 import polars as pl
@@ -15,7 +16,7 @@ from pipeline.runs.manifest import InputEntry
 from pipeline.runs.payload.plan import Origin
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.discovery import Discovery
-from pipeline.sources.grades import grade_files, read_grades
+from pipeline.sources.grades import Grades, grade_files, read_grades
 from pipeline.sources.measures.tables import with_measures
 from pipeline.sources.side_tables import find_files, fingerprint_of
 from pipeline.stages.decide import decide, prepare
@@ -24,6 +25,41 @@ from pipeline.stages.validation import validate
 from pipeline.wording import plural
 
 logger = logging.getLogger(__name__)
+
+
+class LateGrades:
+    """The files of `input.grades`, if it is set."""
+
+    def __init__(self, *jobs: Settings) -> None:
+        """`jobs` have the same `input` settings."""
+        self.files = grade_files(jobs[0].input)
+        # Taken before they are read, and reading refuses a file that has changed since it was found.
+        self.fingerprint = fingerprint_of(self.files)
+        # How well the last `join` matched, for the run's summary.
+        self.notes: list[str] = []
+        self._jobs = jobs
+
+    @cached_property
+    def _grades(self) -> Grades:
+        return read_grades(self.files, self._jobs[0].input, request_for_jobs(self._jobs).components)
+
+    def join(self, records: pl.DataFrame, *, must_match: bool = True) -> pl.DataFrame:
+        """Typed records, with these grades in place of their own."""
+        if not self.files:
+            return records
+        graded = join_grades(records, self._grades, must_match=must_match)
+        self.notes = [graded.describe()]
+        return graded.records
+
+
+def dependencies_of(job: Settings, grades: LateGrades) -> dict[str, str]:
+    """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
+    digests = code_digests(job)
+    if grades.files:
+        digests["input.grades"] = grades.fingerprint
+    if job.exclude_tasks is not None:
+        digests["exclude_tasks"] = fingerprint_of(find_files("exclude_tasks", [job.exclude_tasks]))
+    return digests
 
 
 class JobInput:
@@ -39,10 +75,7 @@ class JobInput:
         self._first_pass = FirstPass(found.files, jobs[0])
         # By `measures`: a record is invalid only for the jobs whose own measure fails on it.
         self._prepared: dict[tuple[str, ...], pl.DataFrame] = {}
-        self._grade_files = grade_files(jobs[0].input)
-        # Taken before they are read, and reading refuses a file that has changed since it was found.
-        self._grades_fingerprint = fingerprint_of(self._grade_files)
-        self._grade_notes: list[str] = []
+        self._grades = LateGrades(*jobs)
         self._fingerprints: dict[tuple[tuple[str, ...], ...], list[str]] = {}
 
     def records_for(self, job: Settings) -> pl.DataFrame:
@@ -58,17 +91,14 @@ class JobInput:
         payload = any(job.output.payload for job in self._jobs)
         tables: Iterable[pl.DataFrame]
         request = request_for_jobs(self._jobs)
-        grades = read_grades(self._grade_files, self._jobs[0].input, request.components) if self._grade_files else None
         tables = self._first_pass.tables(request, self.workspace, payload=payload)
         measure_lists = {job.measures for job in self._jobs}
         if len(measure_lists) > 1:
             tables = list(tables)
         for measures in measure_lists:
             measured: Iterable[pl.DataFrame] = (with_measures(table, measures) for table in tables)
-            if grades is not None:
-                graded = join_grades(validate(measured), grades)
-                self._grade_notes = [graded.describe()]
-                measured = [graded.records]
+            if self._grades.files:
+                measured = [self._grades.join(validate(measured))]
             records = prepare(measured, self._jobs[0].input)
             self._prepared[measures] = records
         for job in self._jobs[1:]:  # A job that lacks a field is refused before any is written.
@@ -79,12 +109,7 @@ class JobInput:
 
     def dependencies(self, job: Settings) -> dict[str, str]:
         """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
-        digests = code_digests(job)
-        if self._grade_files:
-            digests["input.grades"] = self._grades_fingerprint
-        if job.exclude_tasks is not None:
-            digests["exclude_tasks"] = fingerprint_of(find_files("exclude_tasks", [job.exclude_tasks]))
-        return digests
+        return dependencies_of(job, self._grades)
 
     def entries_to_compare_with(self, earlier: RunFolder) -> list[InputEntry]:
         """As much of `entries` as a key needs. Unread files are only hashed: `earlier` knows what else counts."""
@@ -116,7 +141,7 @@ class JobInput:
     @property
     def notes(self) -> list[str]:
         """The readers' sentences for the run's summary."""
-        return [*self._first_pass.notes, *self._grade_notes]
+        return [*self._first_pass.notes, *self._grades.notes]
 
     @property
     def passed_over(self) -> dict[str, str]:

@@ -23,7 +23,7 @@ def code_digests(settings: Settings) -> dict[str, str]:
 def run_key(settings: Settings, inputs: Sequence[InputEntry], dependencies: Mapping[str, str]) -> str:
     """Equal for two runs exactly when their settings, their input and what else they depend on are."""
     names = [entry.path if settings.input.path_fields else entry.source for entry in inputs]
-    parts = [settings.result_settings(), names, [entry.fingerprint for entry in inputs]]
+    parts: list[object] = [settings.result_settings(), names, [entry.fingerprint for entry in inputs]]
     # A name at or above input.path is in no `source`, yet it can give the records a field.
     from_paths = [entry.folder_fields for entry in inputs]
     if dependencies or any(from_paths):

@@ -1,9 +1,10 @@
 """From rows of a run's decisions to a plan for reading their records out of its input."""
 
-import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
@@ -13,10 +14,10 @@ from pipeline.errors import Refused
 from pipeline.runs.first_pass import FirstPass, origin_of, request_for_jobs
 from pipeline.runs.input_entries import InputCheck
 from pipeline.runs.manifest import InputEntry
-from pipeline.runs.payload.plan import Origin, Plan, make_plan
+from pipeline.runs.payload.plan import Plan, make_plan
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.files import InputFile
-from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE
+from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
 from pipeline.vocabulary import ADDED_COLUMNS
 
 _NO_OFFSETS = pl.DataFrame(schema={"source": pl.String, "row": pl.UInt32, OFFSET: pl.Int64, LENGTH: pl.UInt32})
@@ -30,7 +31,7 @@ class Locator:
     """
 
     def __init__(self, run_path: str, entries: Sequence[InputEntry], settings: Settings, workspace: Workspace) -> None:
-        self.entries = entries
+        self._entries = entries
         self._run_path = run_path
         # Reading records back must never run the code that a stored file names.
         self._settings = settings.model_copy(update={"measures": ()})
@@ -39,70 +40,115 @@ class Locator:
         self._check = InputCheck(run_path, workspace.engine)
         self._lock = threading.Lock()
         self._origins = [origin_of(entry) for entry in entries]
+        # The files whose content was read into scratch files before this was made. They may change freely.
+        self._adopted: set[int] = set()
         # Where the JSON records of converted files lie.
         self._offsets = _NO_OFFSETS.cast({"source": self._sources})
 
-    def check(self, numbers: Iterable[int]) -> list[InputFile]:
-        """The files at these positions in `entries`. Refuses if one has changed."""
-        return self._check.check(self.entries[number] for number in numbers)
+    def _file_numbers(self, rows: pl.DataFrame) -> list[int]:
+        """The positions in `entries` of the files that these rows of decisions come from."""
+        return sorted(rows["source"].unique().cast(self._sources).to_physical())
 
-    def _convert(self, numbers: Sequence[int], files: Sequence[InputFile]) -> None:
-        scratch = f"{self._workspace.scratch}/converted-{numbers[0]}"
+    def _check_files(self, numbers: Iterable[int]) -> dict[int, InputFile]:
+        to_check = [number for number in numbers if number not in self._adopted]
+        return dict(zip(to_check, self._check.check(self._entries[number] for number in to_check), strict=True))
+
+    def check(self, rows: pl.DataFrame) -> None:
+        """Refuse if one of the files that these rows of decisions come from has changed."""
+        self._check_files(self._file_numbers(rows))
+
+    @contextmanager
+    def reading(self, rows: pl.DataFrame) -> Iterator[None]:
+        """Refuse what a block read, and any error that it met, if these rows' files changed in the meantime."""
+        try:
+            yield
+        finally:
+            self.check(rows)
+
+    def _add_converted(self, summaries: Mapping[int, FileSummary], tables: Iterable[pl.DataFrame]) -> None:
+        """Note where a first pass put the records of the files at these positions."""
+        is_theirs = pl.col("source").is_in([self._entries[number].source for number in summaries])
+        offsets = (table.select(_NO_OFFSETS.columns).cast(_NO_OFFSETS.schema) for table in tables if OFFSET in table)
+        coded = (table.filter(is_theirs).cast({"source": self._sources}) for table in offsets)
+        self._offsets = pl.concat([self._offsets, *coded])
+        for number, summary in summaries.items():
+            self._origins[number] = origin_of(self._entries[number], summary)
+
+    def adopt(self, first_pass: FirstPass, records: pl.DataFrame) -> None:
+        """Use the scratch files of a first pass that has just read `records`, in place of reading those files again."""
+        by_source = {file.source: summary for file, summary in zip(first_pass.files, first_pass.summaries, strict=True)}
+        summaries = {
+            number: by_source[entry.source]
+            for number, entry in enumerate(self._entries)
+            if entry.source in by_source and not entry.in_place
+        }
+        if summaries:
+            self._add_converted(summaries, [records])
+            self._adopted.update(summaries)
+
+    def _convert(self, files: Mapping[int, InputFile]) -> None:
+        scratch = f"{self._workspace.scratch}/converted-{min(files)}"
         if not storage.is_remote(scratch):
             os.makedirs(scratch, exist_ok=True)
-        workspace = dataclasses.replace(self._workspace, scratch=scratch)
-        first_pass = FirstPass(files, self._settings)
-        offsets = [self._offsets]
-        request = dataclasses.replace(request_for_jobs([self._settings]), token_paths={})
-        for table in first_pass.tables(request, workspace, payload=True):
-            if OFFSET in table:
-                columns = table.select(_NO_OFFSETS.columns).cast(_NO_OFFSETS.schema)
-                offsets.append(columns.cast({"source": self._sources}))
-        self.check(numbers)
-        origins: dict[int, Origin] = {}
-        for number, summary in zip(numbers, first_pass.summaries, strict=True):
-            entry = self.entries[number]
+        first_pass = FirstPass(list(files.values()), self._settings)
+        request = replace(request_for_jobs([self._settings]), token_paths={})
+        tables = first_pass.tables(request, replace(self._workspace, scratch=scratch), payload=True)
+        offsets = [table.select(_NO_OFFSETS.columns) for table in tables if OFFSET in table]
+        self._check_files(files)
+        summaries = dict(zip(files, first_pass.summaries, strict=True))
+        for number, summary in summaries.items():
+            entry = self._entries[number]
             if summary.records != entry.records:
                 raise Refused(
                     f"{self._run_path} has {entry.records:,} records from {entry.source}, but this version of Admit "
                     f"finds {summary.records:,} there, and so can't tell which is which. Make a new run."
                 )
-            origins[number] = origin_of(entry, summary)
-        self._offsets = pl.concat(offsets)
-        for number, origin in origins.items():
-            self._origins[number] = origin
+        self._add_converted(summaries, offsets)
 
     def _prepare(self, numbers: Sequence[int]) -> None:
-        files = dict(zip(numbers, self.check(numbers), strict=True))
+        files = self._check_files(numbers)
         with self._lock:
-            unconverted = [number for number in numbers if self._origins[number].path is None]
+            unconverted = {number: file for number, file in files.items() if self._origins[number].path is None}
             if unconverted:
-                self._convert(unconverted, [files[number] for number in unconverted])
+                self._convert(unconverted)
 
-    def file_numbers(self, rows: pl.DataFrame) -> list[int]:
-        """The positions in `entries` of the files that these rows of decisions come from."""
-        return sorted(rows["source"].unique().cast(pl.String).cast(self._sources).to_physical())
+    def _rows_now(self, records: pl.DataFrame) -> pl.DataFrame:
+        """`source` and `row`, where `row` follows a record that has moved within its file."""
+        moves = [(entry.source, *move) for entry in self._entries for move in entry.moved_rows.items()]
+        places = records.select("source", "row")
+        if not moves:
+            return places
+        moved = pl.DataFrame(moves, schema={"source": self._sources, "row": pl.UInt32, "now": pl.UInt32}, orient="row")
+        places = places.join(moved, on=["source", "row"], how="left", maintain_order="left")
+        return places.select("source", row=pl.coalesce("now", "row"))
 
-    def plan(self, rows: pl.DataFrame, *, added: bool, every_file: bool = False) -> Plan:
-        """The plan for these rows of decisions, in their order.
+    def _byte_ranges(self, records: pl.DataFrame, rows: pl.DataFrame) -> list[pl.Expr]:
+        """OFFSET, LENGTH and REWRITE. A record that is gone from its file is empty."""
+        converted = self._rows_now(records).join(self._offsets, on=["source", "row"], how="left", maintain_order="left")
+        length = pl.coalesce(converted[LENGTH], rows["byte_length"].cast(pl.UInt32))
+        return [
+            pl.coalesce(converted[OFFSET], rows["byte_offset"]).fill_null(0),
+            length.fill_null(0),
+            (pl.lit(rows["decision"] == "invalid") | (length.is_null() & self._is_json())).alias(REWRITE),
+        ]
 
-        With `added` the records gain `ADDED_COLUMNS`. With `every_file` the plan has all the run's files, as it must
-        for its tables to get the run's one schema.
-        """
-        holding_records = [number for number, entry in enumerate(self.entries) if entry.records]
-        numbers = holding_records if every_file else self.file_numbers(rows)
+    def _is_json(self) -> pl.Expr:
+        is_json = pl.Series([not entry.is_table for entry in self._entries])
+        return pl.lit(is_json).gather(pl.col("source").to_physical())
+
+    def plan(self, rows: pl.DataFrame, *, added: bool) -> Plan:
+        """The plan for these rows of decisions, in their order. With `added`, the records gain `ADDED_COLUMNS`."""
+        holding_records = [number for number, entry in enumerate(self._entries) if entry.records]
+        # The format and the schema of `admitted/` depend on all of a run's tables, whichever rows are read.
+        needs_every_file = added and any(self._entries[number].is_table for number in holding_records)
+        numbers = holding_records if needs_every_file else self._file_numbers(rows)
         self._prepare(numbers)
         records = rows.select(
-            pl.col("source").cast(pl.String).cast(self._sources),
+            pl.col("source").cast(self._sources),
             pl.col("row").cast(pl.UInt32),
             *(ADDED_COLUMNS if added else ()),
         )
-        if not all(self.entries[number].is_table for number in numbers):
-            converted = records.join(self._offsets, on=["source", "row"], how="left", maintain_order="left")
-            records = records.with_columns(
-                pl.coalesce(converted[OFFSET], rows["byte_offset"]),
-                pl.coalesce(converted[LENGTH], rows["byte_length"].cast(pl.UInt32)),
-                (rows["decision"] == "invalid").alias(REWRITE),
-            )
+        if not all(self._entries[number].is_table for number in numbers):
+            records = records.with_columns(self._byte_ranges(records, rows))
         plan = make_plan(records, self._origins, self._settings.input)
-        return plan if every_file else plan.part(plan.rows)
+        return plan if needs_every_file else plan.part(plan.rows)

@@ -83,11 +83,48 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_added_fields: bool = False
     # In a series, lines may be appended to it. `bytes` and `fingerprint` then describe what had been read.
     may_grow: bool = False
+    # In a series, for plain JSON Lines: how many lines have been read.
+    lines: int = 0
+    # In a series, for a file that its tool wrote anew: where each record that left its `row` is now, or 0 if gone.
+    moved_rows: dict[int, int] = {}
 
     @property
     def is_table(self) -> bool:
         """Whether it is Parquet or CSV, as opposed to some form of JSON."""
         return self.format in ("parquet", "csv")
+
+
+class NextNumbers(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the next run of a series starts to count each of these columns of decisions."""
+
+    group_key: int = 0
+    group_index: int = 0
+    batch_id: int = 0
+
+
+class SeriesRun(msgspec.Struct, frozen=True, kw_only=True):
+    """What one run of a series leaves for the next. Its files are in `series/`."""
+
+    # From 0. It is the name of the run's folder.
+    number: int
+    next_numbers: NextNumbers
+    # The records that the next call judges again, and those of them that wait only for their group or batch.
+    waiting_records: int
+    waiting_but_ready: int
+    # Of the run's other records.
+    final_totals: Totals
+    waiting: StoredFile
+    # Hashes by which later copies of the run's judged records are known.
+    identities: StoredFile
+    # By the name of each file of decisions that has waiting records: its copy without them.
+    final_decisions: dict[str, StoredFile]
+    # The files that the call read, or found moved or touched, but that gave the run no record.
+    other_inputs: tuple[InputEntry, ...]
+
+    @property
+    def files(self) -> tuple[StoredFile, ...]:
+        """Every file in `series/`."""
+        return (self.waiting, self.identities, *self.final_decisions.values())
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -128,6 +165,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     dependencies: dict[str, str] = {}
     # Why each file that was found but not read was left, by its source name.
     passed_over: dict[str, str]
+    # None outside a series.
+    series: SeriesRun | None = None
 
     @classmethod
     def new(
@@ -171,6 +210,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         from pipeline.config.settings import validate_settings
 
         return validate_settings(self.config)
+
+    @property
+    def in_series(self) -> SeriesRun:
+        """`series`, for a run that lies in one. Refuses a run that was put there but is no part of it."""
+        if self.series is None:
+            raise Refused(f"The run {self.config['output']['dir']} lies in a series but is no part of it. Move it out.")
+        return self.series
 
     @property
     def totals(self) -> Totals:
@@ -236,7 +282,7 @@ def from_dict(stored: object, where: str) -> Manifest:
             f"{where} has format {version}, from a newer Admit; this one reads up to {FORMAT_VERSION}. Upgrade Admit."
         )
     try:
-        return msgspec.convert(_from_format_1(stored) if version == 1 else stored, Manifest)
+        return msgspec.convert(_from_format_1(stored) if version == 1 else stored, Manifest, str_keys=True)
     except (msgspec.ValidationError, Refused, AttributeError):
         raise damaged from None
 

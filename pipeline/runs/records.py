@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple, Self
@@ -71,14 +71,6 @@ class RecordReader:
         """Delete the scratch files."""
         self._resources.close()
 
-    @contextmanager
-    def _reading(self, rows: pl.DataFrame) -> Iterator[None]:
-        """Refuse what a block read, or the error that it met, if these rows' files changed in the meantime."""
-        try:
-            yield
-        finally:
-            self._locator.check(self._locator.file_numbers(rows))
-
     def _decisions_at(self, places: list[Place]) -> pl.DataFrame:
         wanted = pl.DataFrame(places, schema={"source": pl.String, "row": pl.Int64}, orient="row")
         with damage_in([self._run], pl.exceptions.PolarsError):
@@ -109,7 +101,7 @@ class RecordReader:
         distinct = sorted(set(places))
         rows = self._decisions_at(distinct)
         records: list[Record] = []
-        with self._reading(rows):
+        with self._locator.reading(rows):
             plan = self._locator.plan(rows, added=False)
             start = 0
             for _, in_one_file in groupby(plan.rows[FILE]):
@@ -133,7 +125,7 @@ class RecordReader:
         from pipeline.runs.payload.row_groups import read_footers
         from pipeline.runs.payload.table_reading import TableReading
 
-        plan = self._locator.plan(rows, added=added, every_file=True)
+        plan = self._locator.plan(rows, added=added)
         reading = TableReading(plan, read_footers(plan, workspace.engine))
         for reader in reading.readers(workspace.engine, workspace.scratch, len(reading.chunk_plans)):
             yield from (chunk.table for chunk in reader.chunks())
@@ -155,9 +147,9 @@ class RecordReader:
                     chunk = next(chunks)
                 except Exception:
                     # Whatever went wrong, an input that changed is the likelier cause.
-                    self._locator.check(self._locator.file_numbers(rows))
+                    self._locator.check(rows)
                     raise
-                self._locator.check(self._locator.file_numbers(rows.slice(start, len(chunk))))
+                self._locator.check(rows.slice(start, len(chunk)))
                 start += len(chunk)
                 yield chunk
 
@@ -168,8 +160,8 @@ class RecordReader:
         from pipeline.runs.payload.row_groups import read_footers
         from pipeline.runs.payload.table_reading import common_types
 
-        no_rows = scan_decisions(self._run).select(LOCATION_COLUMNS).clear().collect()
-        plan = self._locator.plan(no_rows, added=False, every_file=True)
+        no_rows = scan_decisions(self._run).select(*LOCATION_COLUMNS, *ADDED_COLUMNS).clear().collect()
+        plan = self._locator.plan(no_rows, added=True)
         return make_room(common_types(plan, read_footers(plan, self._workspace.engine)).json_text_fields)
 
     def copy(self, rows: pl.DataFrame, folder: str) -> list[str]:
@@ -194,8 +186,6 @@ def write_payload(run: RunFolder, names: FileNames, workspace: Workspace) -> Adm
         decisions = scan_decisions(run).filter(pl.col("decision") == "admitted")
         rows = in_batch_order(decisions.select(*LOCATION_COLUMNS, *ADDED_COLUMNS).collect())
     locator = Locator(run.path, run.manifest.inputs, settings, workspace)
-    try:
-        plan = locator.plan(rows, added=True, every_file=True)
+    with locator.reading(rows):
+        plan = locator.plan(rows, added=True)
         return write_admitted(plan, names, settings.output.format, workspace)
-    finally:
-        locator.check(locator.file_numbers(rows))

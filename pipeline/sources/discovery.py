@@ -13,7 +13,7 @@ from pipeline.errors import Refused, did_you_mean
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
 from pipeline.sources.folder_fields import FolderValue, fields_in
 from pipeline.sources.importers import registry
-from pipeline.sources.path_expansion import Expansion, expand
+from pipeline.sources.path_expansion import Expansion, NoFiles, expand
 from pipeline.sources.tasks import FileSummary
 from pipeline.wording import setting
 
@@ -175,10 +175,11 @@ def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
         passed_over.pop(file.source, None)
     unrecognised = {file.source: found.reasons[file.source] for file in others if file.size}
     if not files:
-        raise Refused(
+        raise NoFiles(
             f"input.path={', '.join(paths)} holds no rollout files.{_list_passed_over(passed_over)} Admit reads "
             ".jsonl, .json, .parquet, .csv, .tsv and other tools' result files, also as .gz or .zst. For another "
-            "extension, set input.format."
+            "extension, set input.format.",
+            has_other_files=bool(unrecognised),
         )
     return Discovery(files, passed_over, unrecognised)
 

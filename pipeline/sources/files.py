@@ -54,6 +54,36 @@ class ImportHints:
 NO_HINTS = ImportHints()
 
 
+class _Beginning(io.RawIOBase):
+    """The first `size` bytes of a file."""
+
+    def __init__(self, file: io.RawIOBase, size: int) -> None:
+        self._file = file
+        self._size = size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(self._size + offset) if whence == io.SEEK_END else self._file.seek(offset, whence)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(self._left()), b""))
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(memoryview(buffer)[: self._left()]) or 0
+
+    def _left(self) -> int:
+        return max(self._size - self._file.tell(), 0)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
 @dataclass(frozen=True)
 class InputFile:
     """A file to read, as it was when it was found."""
@@ -71,6 +101,8 @@ class InputFile:
     # A plain JSON Lines file can be read in part: the bytes from `start` to `size`, which begin with this line.
     start: int = 0
     first_line: int = 1
+    # Lines may be appended while it is read. It is then read as if it ended at `size`, and known by its content.
+    may_grow: bool = False
     # The names and values that its path gives to records that lack them.
     folder_fields: tuple[tuple[str, Any], ...] = ()
 
@@ -79,10 +111,17 @@ class InputFile:
         """Whether its name ends in .gz, .zst or the like."""
         return suffixes(self.path)[1] is not None
 
+    @property
+    def is_known_by_stamp(self) -> bool:
+        """An ETag stands for the content of an object in S3, but not for a part of one that has grown."""
+        return storage.is_remote(self.path) and not self.may_grow
+
     @contextmanager
     def open(self, raw: io.RawIOBase | None = None) -> Iterator[io.BufferedIOBase]:
         """The file's content, decompressed. `raw` is the file, if it is open already."""
         compression = suffixes(self.path)[1]
+        if self.may_grow:
+            raw = _Beginning(raw or storage.open_raw(self.path), self.size)
         with storage.open_read(self.path, raw) as stream:
             try:
                 if compression is None:

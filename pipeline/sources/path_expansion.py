@@ -13,6 +13,14 @@ from pipeline.errors import Refused, did_you_mean
 _WILDCARD = re.compile(r"[*?\[]")
 
 
+class NoFiles(Refused):
+    """The input has no file to read, which for a series only means that there is nothing new."""
+
+    def __init__(self, message: str, *, has_other_files: bool = False) -> None:
+        super().__init__(message)
+        self.has_other_files = has_other_files
+
+
 @dataclass(frozen=True)
 class Expansion:
     """What one path stands for."""
@@ -58,7 +66,9 @@ def _pattern_root(given: str, path: str) -> str:
     if root == path or not _is_folder(root):
         neighbours = os.listdir(dirname(path)) if os.path.isdir(dirname(path)) else []
         hint = did_you_mean(basename(path), neighbours) or " Check the path."
-        raise Refused(f"input.path={given} does not exist.{hint}")
+        # In S3 a folder is gone when its last object is.
+        refusal = NoFiles if storage.is_remote(path) else Refused
+        raise refusal(f"input.path={given} does not exist.{hint}")
     return root
 
 
@@ -86,7 +96,7 @@ def _below(given: str, root: str, pattern: list[str]) -> Expansion:
     if pattern:
         entries = [entry for entry in entries if _matches(_parts_below(root, entry.path), pattern)]
         if not entries:
-            raise Refused(f"input.path={given} matches no file. Check the pattern.")
+            raise NoFiles(f"input.path={given} matches no file. Check the pattern.")
     return Expansion(root, entries, left_out=left_out)
 
 

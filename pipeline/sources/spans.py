@@ -8,6 +8,9 @@ import xxhash
 from pipeline import storage
 from pipeline.sources.files import BLOCK, NO_HINTS, InputFile
 
+# The size of one block's hash.
+HASH_BYTES = 16
+
 
 class Span(NamedTuple):
     """Whole blocks of a file, for one task to read."""
@@ -25,8 +28,7 @@ class HashingReader(io.RawIOBase):
     def __init__(self, span: Span) -> None:
         self._file = storage.open_raw(span.file.path)
         self._start = span.start
-        # Nothing of an object in S3 is hashed, since its ETag stands for its content.
-        self._end = span.start if storage.is_remote(span.file.path) else span.end
+        self._end = span.start if span.file.is_known_by_stamp else span.end
         self._hashed_until = span.start
         self._hashes = [xxhash.xxh3_128()]
 
@@ -82,6 +84,6 @@ def hash_blocks(span: Span) -> bytes:
 
 def fingerprint(file: InputFile, block_hashes: bytes, companion_hashes: dict[str, bytes]) -> str:
     """A digest that changes whenever the content of a file, or of its companion files, does, or its hints do."""
-    own = file.stamp.encode() if storage.is_remote(file.path) else block_hashes
+    own = file.stamp.encode() if file.is_known_by_stamp else block_hashes
     hints = b"" if file.hints == NO_HINTS else repr(file.hints).encode()
     return xxhash.xxh3_128_hexdigest(b"".join([own, *companion_hashes.values(), hints]))

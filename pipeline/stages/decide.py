@@ -123,10 +123,14 @@ def decide_groups(records: pl.DataFrame, trips: list[Trip], policy: Policy) -> O
     return Outcome(_advantages_over_batches(records, policy), judged_groups, trips)
 
 
-def decide(prepared: pl.DataFrame, policy: Policy) -> Outcome:
-    """Every remaining decision, for the whole input that `prepare` gave."""
+def decide(prepared: pl.DataFrame, policy: Policy, seen_by_limit: pl.Expr | None = None) -> Outcome:
+    """Every remaining decision, for the whole input that `prepare` gave.
+
+    `seen_by_limit` chooses the records in which the failure limit looks for trips. By default it sees all.
+    """
     if prepared.is_empty():  # With no records, no setting lacks its field.
         policy = Policy()
     records = prepared.hstack([groups.number_groups(prepared, policy)])
     records = judge_records(records, policy)
-    return decide_groups(records, failure_limit.find_trips(records, policy.failure_limit), policy)
+    seen = records if seen_by_limit is None else records.filter(seen_by_limit)
+    return decide_groups(records, failure_limit.find_trips(seen, policy.failure_limit), policy)

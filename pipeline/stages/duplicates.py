@@ -19,13 +19,13 @@ def _all_differ(hashes: pl.Series) -> bool:
     return not (ordered[1:] == ordered[:-1]).any()
 
 
-def _identity(records: pl.DataFrame, within: tuple[str, ...]) -> pl.Expr:
-    """An id that its tool makes unique in the world is enough alone. Any other needs the fields around it."""
-    others = [pl.col(name) for name in IDENTITY if name != "trajectory_id" and name in records]
+def identity_fields(records: pl.DataFrame) -> list[pl.Expr]:
+    """The values that the copies of one trajectory share. An id that its tool makes unique is enough alone."""
+    others = [field(records, name).alias(name) for name in IDENTITY if name != "trajectory_id"]
     if GLOBAL_ID in records:
         is_global = pl.col(GLOBAL_ID).cast(pl.Boolean).fill_null(False)
         others = [pl.when(~is_global).then(other) for other in others]
-    return pl.struct("trajectory_id", *others, *within)
+    return [pl.col("trajectory_id"), *others]
 
 
 def _refuse_conflicts(copies: pl.DataFrame) -> None:
@@ -74,7 +74,7 @@ def mark_duplicates(records: pl.DataFrame, reading: Reading, *within: str) -> pl
         return records
     is_candidate = pl.col("trajectory_id").is_not_null() & pl.col("decision").ne_missing("invalid")
     copies = records.with_row_index(_POSITION).filter(hashes.is_duplicated(), is_candidate)
-    copies = copies.with_columns(_identity(copies, within).alias(_IDENTITY))
+    copies = copies.with_columns(pl.struct(*identity_fields(copies), *within).alias(_IDENTITY))
     is_ready = pl.col("decision").ne_missing("pending")
     by_platform = by_word("termination_reason", is_platform_ending, pl.Boolean()).fill_null(False)
     ranked = copies.sort(is_ready, by_platform, _POSITION)

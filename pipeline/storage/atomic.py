@@ -74,6 +74,7 @@ def _exchange(one: Path, other: Path) -> bool:
 
 
 def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -81,18 +82,23 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def put_in_place(built: Path, target: Path) -> None:
-    """Make a folder built in `target`'s workspace the target, in one step where the file system allows."""
-    if not (target.exists() and any(target.iterdir())):
+def put_in_place(built: Path, target: Path, *, durable: bool = False) -> None:
+    """Make a folder that was built in a work folder the target, in one step where the file system allows.
+
+    It is flushed to disk first if it replaces something, or if it has to be `durable` in any case.
+    """
+    replaces = target.exists() and any(target.iterdir())
+    if replaces or durable:
+        for path in (*built.rglob("*"), built):
+            flush(path)
+    target.parent.mkdir(exist_ok=True)
+    if not replaces:
         built.rename(target)
-        return
-    # The old run is about to go, so the new one has to outlast a power cut.
-    for path in (*built.rglob("*"), built):
-        flush(path)
-    if not _exchange(built, target):
+    elif not _exchange(built, target):
         target.rename(built.with_name("old"))
         built.rename(target)
-    flush(target.parent)
+    if replaces or durable:
+        flush(target.parent)
 
 
 @contextmanager

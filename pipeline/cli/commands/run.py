@@ -85,7 +85,7 @@ def _run_one(options: argparse.Namespace) -> int:
     if options.json:
         print(manifest.encode().decode(), end="")
         if manifest.status != "ready":
-            print(f"admit: {printable(manifest.describe())}", file=sys.stderr)
+            print(f"admit: {printable(finished.describe())}", file=sys.stderr)
     else:
         show(summary(finished, on_sample=settings.input.path is None))
     return EXIT_CODES[manifest.status]

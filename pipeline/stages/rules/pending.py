@@ -22,4 +22,6 @@ class Pending(ReadingRule):
 
     def remedy(self, case: Case) -> str:
         """It has to be waited for."""
+        if case.record["detail"]:  # In a series, a ready record waits for the rest of its group.
+            return "The series' next call judges it again. With groups.max_wait_runs=0, groups don't wait."
         return "No setting admits it. Run again once its capture is complete."

@@ -1,0 +1,75 @@
+"""Deciding one call's records. The stages are those of any job; a series adds who waits, and numbers that go on."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import polars as pl
+
+from pipeline.config.settings import Settings
+from pipeline.runs.manifest import NextNumbers
+from pipeline.runs.series.history import History
+from pipeline.runs.series.identities import mark_later_copies
+from pipeline.runs.series.waiting import AS_READ, EARLIER_GROUP_KEY, IS_FINAL, hold_short_groups, left_waiting
+from pipeline.stages.columns import field
+from pipeline.stages.decide import Outcome, decide, prepare
+from pipeline.stages.rules.pending import Pending
+
+_ID = "@trajectory_id"
+
+
+class Decided(NamedTuple):
+    """One call's decisions, and what it leaves for the next."""
+
+    outcome: Outcome
+    waiting: pl.DataFrame
+    next_numbers: NextNumbers
+
+
+def _prepare(as_read: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    records = as_read.with_row_index(AS_READ)
+    is_capture = Pending().rejects(records)
+    if is_capture is not None and records.select(is_capture.fill_null(False).all()).item():
+        # So far there are only captures, which need not have the fields that a job otherwise insists on.
+        records = records.with_columns(field(records, name).alias(name) for name in ("reward", "termination_reason"))
+    if "trajectory_id" not in records or not records[IS_FINAL].any():
+        return prepare([records], settings.input)
+    # A record that has its final decision must not lose to a later copy, so it hides its id meanwhile.
+    hidden = pl.when(~pl.col(IS_FINAL)).then("trajectory_id")
+    records = records.with_columns(pl.col("trajectory_id").alias(_ID), trajectory_id=hidden)
+    return prepare([records], settings.input).with_columns(trajectory_id=_ID).drop(_ID)
+
+
+def _numbered_on(records: pl.DataFrame, numbers: NextNumbers) -> pl.DataFrame:
+    """With numbers that follow those of earlier runs. A group that was left over keeps its `group_key`."""
+    group_key = pl.col("group_key").cast(pl.Int64) + numbers.group_key
+    if records[EARLIER_GROUP_KEY].count():
+        group_key = pl.coalesce(pl.col(EARLIER_GROUP_KEY).max().over("group_key"), group_key)
+    return records.with_columns(
+        group_key=pl.when(pl.col("group_key").is_not_null()).then(group_key),
+        group_index=pl.col("group_index").cast(pl.Int64) + numbers.group_index,
+        batch_id=pl.col("batch_id").cast(pl.Int64) + numbers.batch_id,
+    )
+
+
+def _numbers_after(records: pl.DataFrame, before: NextNumbers) -> NextNumbers:
+    def after(name: str) -> int:
+        highest = records[name].max()
+        return max(getattr(before, name), highest + 1 if isinstance(highest, int) else 0)
+
+    return NextNumbers(group_key=after("group_key"), group_index=after("group_index"), batch_id=after("batch_id"))
+
+
+def decide_call(as_read: pl.DataFrame, history: History, settings: Settings) -> Decided:
+    """Decide the waiting and new records of one call."""
+    prepared = _prepare(as_read, settings)
+    if settings.input.on_conflict != "keep_all":
+        prepared = mark_later_copies(prepared, ~prepared[IS_FINAL], history.runs)
+    # The failure limit has seen the groups that were left over, and would otherwise count their failures twice.
+    outcome = decide(hold_short_groups(prepared, settings), settings, pl.col(EARLIER_GROUP_KEY).is_null())
+    numbers = history.last.next_numbers if history.last else NextNumbers()
+    records = _numbered_on(outcome.records, numbers)
+    return Decided(
+        replace(outcome, records=records.filter(~pl.col(IS_FINAL)) if records[IS_FINAL].any() else records),
+        left_waiting(as_read, records),
+        _numbers_after(records, numbers),
+    )
