@@ -173,6 +173,7 @@ def score_slices(database: Database, column: str, min_reward: float) -> list[Sli
     """A score for each value of a column of `decisions`."""
     if column not in database.columns:
         hint = did_you_mean(column, database.columns)
-        raise Refused(f"--by {column}: there is no such column.{hint} {setting('input.keep', [column])} adds a field.")
+        keep = setting("input.keep", [*database.run.manifest.config["input"]["keep"], column])
+        raise Refused(f"--by {column}: there is no such column.{hint} If the records have it, run again with {keep}.")
     tallies = _tally(database, f"decisions.{identifier(column)}", min_reward)
     return [Slice(value, _score(list(alike))) for value, alike in groupby(tallies, key=lambda each: each.slice)]

@@ -1,7 +1,7 @@
 """Users' SQL expressions over one record, such as `where` and `reward.formula`: parsing and checking them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -47,13 +47,16 @@ class Expression:
         """The names that it reads. A dotted name, such as `reward_components.tests`, is one field."""
         return tuple(dict.fromkeys(self.parsed.meta.root_names()))
 
-    def check(self, other_fields: Collection[str]) -> None:
-        """Refuse it unless it reads only one record's standard fields, components and `other_fields`."""
+    def check(self, other_fields: Collection[str], *, keep: Sequence[str], measures: Sequence[str]) -> None:
+        """Refuse it unless it reads only one record's standard fields, components and `other_fields`.
+
+        `keep` and `measures` are those settings as they stand, which a suggestion must not undo.
+        """
         import polars as pl
 
         for name in self.fields:
             if name not in SCALAR_FIELDS and name not in other_fields and not name.startswith(COMPONENT_PREFIX):
-                raise Refused(f"{self.key} uses {name}, {_why_unknown(name, other_fields)}")
+                raise Refused(f"{self.key} uses {name}, {_why_unknown(name, other_fields, keep, measures)}")
         guessed_types = {name: pl.String() if name in _TEXT_FIELDS else pl.Float64() for name in self.fields}
         self.refuse_if_it_spans_records(pl.Schema(guessed_types))
 
@@ -67,9 +70,9 @@ class Expression:
                 raise Refused(f"{self.key} must judge one record at a time. Take out the aggregate or window function.")
 
 
-def _why_unknown(name: str, other_fields: Collection[str]) -> str:
+def _why_unknown(name: str, other_fields: Collection[str], keep: Sequence[str], measures: Sequence[str]) -> str:
     if name in BUILT_IN_MEASURES:
-        return f"which is a measure that is not switched on. Add {setting('measures', [name])}."
+        return f"which is a measure that is not switched on. Set {setting('measures', [*measures, name])}."
     if name in DECISION_COLUMNS:
         return "which is added later, and it sees only a record's own fields. Use termination_reason or reward."
     known = [*SCALAR_FIELDS, *other_fields, *BUILT_IN_MEASURES]
@@ -77,7 +80,7 @@ def _why_unknown(name: str, other_fields: Collection[str]) -> str:
         known.append(COMPONENT_PREFIX + name.partition(".")[2])
     return (
         f"which is not a standard field or a measure.{did_you_mean(name, known)} "
-        f"If the records have it, add {setting('input.keep', [name])}. Text goes in single quotes."
+        f"If the records have it, set {setting('input.keep', [*keep, name])}. Text goes in single quotes."
     )
 
 

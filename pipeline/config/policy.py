@@ -116,8 +116,9 @@ class Policy(Section):
             object.__setattr__(self, "train_on_truncation", True)
         if self.advantage.estimator == "gdpo" and not self.reward.weights:
             raise ValueError("advantage.estimator=gdpo compares components. Name each one in reward.weights.")
+        other_fields = (*self.kept_fields, *self.measure_names)
         for expression in self.expressions:
-            expression.check(other_fields=(*self.kept_fields, *self.measure_names))
+            expression.check(other_fields, keep=self.input.keep, measures=self.measures)
         self._refuse_clashing_columns()
         return self
 

@@ -60,8 +60,8 @@ class UnknownSetting(ValueError):
         known = [prefix + name for name in self.known]
         if key.partition(".")[0] == "recipe":
             return (
-                "recipe is not a setting but a choice of file: recipe=<name> on the command line, or `- override "
-                "recipe: <name>` in a config's defaults. A recipe file starts with the line `# @package _global_`."
+                "recipe is not a setting but a choice of file, as in recipe=dapo on the command line, or `- override "
+                "recipe: dapo` in a config's defaults. A recipe file starts with the line `# @package _global_`."
             )
         if key in known:
             return f"{key} has to be nested here, one level for each dot."

@@ -45,7 +45,7 @@ def _ungrouped(records: pl.DataFrame, policy: Policy) -> Caution:
         "ungrouped",
         "Records with no task_id or group_id, and so no advantage",
         _count(records, _ADMITTED & is_ungrouped(records, policy) & pl.col("advantage").is_null()),
-        "Map one with input.columns.task_id=<field>, or name the fields that a group shares in groups.by.",
+        "Map one with input.columns.task_id=FIELD, or name the fields that a group shares in groups.by.",
     )
 
 

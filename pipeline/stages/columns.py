@@ -80,14 +80,14 @@ def require(records: pl.DataFrame, column: str, setting: str) -> None:
     if column.startswith(COMPONENT):
         raise Refused(
             f"{setting} names {column.removeprefix(COMPONENT)!r}, which no record has among its reward_components. "
-            "Check the name; if the components lie elsewhere, set input.columns.reward_components=<their field>."
+            "Check the name; if the components lie elsewhere, set input.columns.reward_components=FIELD."
         )
     name = column.removeprefix("input_")
     if name != column and kept_name(name) == column:
         remedy = f" The {name} in decisions is Admit's own, made later."
     elif column in FIELDS:
         name = column
-        remedy = f" If it has another name, set input.columns.{name}=<that name>."
+        remedy = f" If it has another name, set input.columns.{name}=THAT_NAME."
     else:
         name = column
         fields = (other for other in records.columns if not other.startswith("@"))

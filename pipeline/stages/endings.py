@@ -70,7 +70,7 @@ def describe_unusable(records: pl.DataFrame) -> str | None:
         name = cause.split()[0]
         remedy = "Mend or remove it"
         if name in SCALAR_FIELDS:
-            remedy = f"Mend it, or set input.columns.{name}=<the right field>"
+            remedy = f"Mend it, or name the right field with input.columns.{name}=FIELD"
     elif reason is None or not reason.strip():
         cause = "it has no termination_reason"
         remedy = "If those ended normally, set input.default_reason=ENV_DONE"

@@ -45,7 +45,7 @@ def _lines(explanation: Explanation, manifest: Manifest, messages: list[Message]
     if messages:
         yield from conversation_lines(messages)
     elif messages is not None:
-        yield "It has no messages. If they are in another field, make the run with input.columns.messages=<that field>."
+        yield "It has no messages. If they are in another field, make the run with input.columns.messages=FIELD."
 
 
 def _as_json(explanation: Explanation, manifest: Manifest, messages: list[Message] | None) -> dict[str, object]:

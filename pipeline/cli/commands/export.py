@@ -13,10 +13,10 @@ from pipeline.wording import plural
 
 EPILOG = """\
 examples:
-  admit export runs/s/3 --to batches           add admitted/ to a run that has none, such as a sweep's winner
-  admit export runs/a --to sft --out sft.jsonl passing, finished attempts
-  admit export runs/a --to dpo --out dpo.jsonl better against worse within each group
-  admit export runs/a --to kto --out kto.jsonl every attempt, labelled by whether it passed
+  admit export runs/s/3 --to batches            # adds admitted/ to a run that has none, such as a sweep's winner
+  admit export runs/a --to sft --out sft.jsonl  # passing, finished attempts
+  admit export runs/a --to dpo --out dpo.jsonl  # better against worse within each group
+  admit export runs/a --to kto --out kto.jsonl  # every attempt, labelled by whether it passed
 """
 
 

@@ -20,7 +20,7 @@ from pipeline.wording import plural
 
 EPILOG = """\
 examples:
-  admit sql runs/a                      lists the views
+  admit sql runs/a  # lists the views
   admit sql runs/a "select decision, count(*) from decisions group by 1"
   admit sql runs/a runs/b "select run, avg(training_reward) from admitted group by 1" --out means.csv
 """

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipeline.cli.hydra.internals import parse_values
 from pipeline.errors import Refused
+from pipeline.wording import setting
 
 _PATHS = {"input.path", "input.grades", "output.dir", "exclude_tasks"}
 # Text that may hold a comma of its own, which separates values only in a sweep.
@@ -116,7 +117,7 @@ def _overrides_for(key: str, typed: str) -> list[Override]:
 def parse_setting(argument: str, *, sweeping: bool) -> list[Override]:
     """One override for each value that `key=value` gives. A `+` before the key is allowed, and never needed."""
     if "=" not in argument:
-        raise Refused(f"{argument} is not a setting. Settings are key=value, as in input.path={argument}")
+        raise Refused(f"{argument} is not a setting. Settings are key=value, as in {setting('input.path', argument)}")
     argument = argument.lstrip("+")
     if argument.startswith("input.endings."):
         key, typed = argument.rsplit("=", 1)  # A termination reason may hold "=", and an ending can't.

@@ -55,7 +55,7 @@ def find_header(source: str, head: list[str], known: Collection[str]) -> Header:
     if header is None or not known_names(header):
         raise Refused(
             f"{source} has no header row that names a field such as termination_reason or reward in its first "
-            f"{SEARCHED_LINES} lines. Add one, or map your own names with input.columns.<field>=<name>."
+            f"{SEARCHED_LINES} lines. Add one, or map your own names, as in input.columns.reward=score."
         )
     names = [
         name if name in known or spelling.get(_key(name)) in header.names else spelling.get(_key(name), name)

@@ -70,4 +70,4 @@ def attempts_by_group(run: RunFolder, min_reward: float) -> Iterator[list[Attemp
             yield [_attempt(record, next(verdicts)) for record in group]
     if run.manifest.status == "ready" and not any_has_messages:
         path = columns.get("messages") or "messages"
-        raise Refused(f"No admitted record has {path}. If they lie elsewhere, run with input.columns.messages=<field>.")
+        raise Refused(f"No admitted record has {path}. If they lie elsewhere, run with input.columns.messages=FIELD.")
