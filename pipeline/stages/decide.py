@@ -43,13 +43,14 @@ def require_basics(records: pl.DataFrame, reading: Reading) -> None:
             raise Refused(f"input.columns.{name}={path}: no record has the field {path}. Check its name.")
     if "termination_reason" not in records and reading.default_reason is None and not reading.ending_when:
         raise Refused(
-            "No record has a termination_reason. If it has another name, set input.columns.termination_reason=<that "
-            "name>. If every rollout ended normally, set input.default_reason=ENV_DONE."
+            "No record has a termination_reason. If it has another name, set "
+            "input.columns.termination_reason=THAT_NAME. "
+            "If every rollout ended normally, set input.default_reason=ENV_DONE."
         )
     if "reward" not in records:
         raise Refused(
-            "No record has a reward. If it has another name, set input.columns.reward=<that name>. "
-            "If the grades are in other files, set input.grades=<their path>."
+            "No record has a reward. If it has another name, set input.columns.reward=THAT_NAME. "
+            "If the grades are in other files, set input.grades=THEIR_PATH."
         )
 
 
