@@ -1,5 +1,6 @@
 """Timing whole processes side by side, and the inputs that they are timed on."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import pipeline
 from pipeline.cli.terminal import table
 
 WORK = Path(os.environ.get("ADMIT_BENCH_DIR", ".bench")).absolute()
@@ -69,6 +71,8 @@ def _warm(command):
 
 def side_by_side(commands, repeats):
     """Each command's median, over interleaved runs. A command is a function of its fresh output folder."""
+    # As installing it would. Otherwise, where Python may not write bytecode, each run compiles Admit again.
+    compileall.compile_dir(Path(pipeline.__file__).parent, quiet=1)
     timings = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():

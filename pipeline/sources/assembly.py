@@ -12,7 +12,7 @@ import polars as pl
 from pipeline.errors import Refused
 from pipeline.sources.field_types import deciding_column
 from pipeline.sources.files import InputFile
-from pipeline.sources.json.packing import PackedColumns
+from pipeline.sources.json.packing import SEPARATOR, PackedColumns
 from pipeline.sources.tasks import LENGTH, FileSummary, ScanResult
 from pipeline.vocabulary import ORDER, kept_name
 
@@ -39,12 +39,19 @@ def _values(parts: list[PackedColumns], name: str) -> list[Any]:
     return list(chain.from_iterable(part.values(name) for part in parts))
 
 
+def _split(joined: bytes) -> pl.Series:
+    """Polars' own split reserves 16 bytes a character for good, which a cap on memory counts."""
+    separators = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord(SEPARATOR))
+    starts = pl.Series(np.append(0, separators + 1))
+    ends = pl.Series(np.append(separators, len(joined)))
+    return pl.select(pl.lit(pl.Series([joined])).bin.slice(starts, ends - starts).cast(pl.String)).to_series()
+
+
 def _unpacked_column(parts: list[PackedColumns], name: str) -> pl.Series:
     packed: list[Any] = [part.columns.get(name) for part in parts]
     forms = set(map(type, packed))
     if forms == {str}:
-        # Polars' own split reserves 16 bytes a character for good, which a cap on memory counts.
-        return pl.Series(_values(parts, name), dtype=pl.String)
+        return _split(SEPARATOR.join(packed).encode())
     if forms == {array}:
         return pl.Series(np.concatenate(packed))
     columns = [deciding_column(part.values(name)) for part in parts]

@@ -128,8 +128,10 @@ class FieldTypes:
 
     def __init__(self, columns: Mapping[str, str | bool] | None = None) -> None:
         """`columns` is `input.columns`, so that a reward or token list under another name is known for one."""
-        mapped = (path for name, path in (columns or {}).items() if name in _QUANTITIES and isinstance(path, str))
-        self._quantities = _QUANTITIES.union(mapped)
+        mapped = {name: path for name, path in (columns or {}).items() if isinstance(path, str)}
+        self._quantities = _QUANTITIES.union(mapped[name] for name in _QUANTITIES.intersection(mapped))
+        # The fields that may hold token lists.
+        self.token_fields = {mapped.get(name, name) for name in TOKEN_FIELDS}
         self.types: dict[str, FieldType] = {}
 
     def observe(self, records: Sequence[Record]) -> None:

@@ -1,19 +1,36 @@
-"""What the first pass reads of Parquet files through PyArrow: their footers, and their payload a little at a time."""
+"""What takes PyArrow to read of a Parquet file: its footer, large row groups, and types that Polars lacks."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.errors import Refused
-from pipeline.sources.arrow_types import supported_schema, to_polars, with_supported_types
+from pipeline.sources import parquet
+from pipeline.sources.arrow_types import supported_schema, with_supported_types
 
-_BATCH_BYTES = 16 << 20
+_PART_BYTES = 32 << 20
 # Polars decodes fixed-length values, such as decimals, in no other encodings.
 _PLAIN_ENCODINGS = frozenset({"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"})
+
+
+class RowGroup(NamedTuple):
+    """One row group of a Parquet file."""
+
+    # The file's number, where several are read together.
+    file: int
+    path: str
+    # Its place in its file.
+    number: int
+    first_row: int
+    rows: int
+    # In memory, roughly.
+    size: int
+    # On disk, of its columns that zstd compressed.
+    zstd_size: int
 
 
 def _has_unsupported_encodings(footer: Any) -> bool:
@@ -39,20 +56,51 @@ def polars_can_read(path: str, source: str) -> bool:
     return supported_schema(schema) == schema and not _has_unsupported_encodings(footer)
 
 
-def _record_batches(path: str, columns: Sequence[str] | None) -> Iterator[Any]:
+def _size_in_memory(column: Any) -> int:
+    """Dictionaries and run lengths make a column far smaller on disk than decoded."""
+    bytes_a_value = 16 if column.physical_type == "BYTE_ARRAY" else 4
+    return int(max(column.total_uncompressed_size, column.num_values * bytes_a_value))
+
+
+def row_groups_of(path: str, file_number: int = 0) -> list[RowGroup]:
+    """A file's row groups, but for empty ones."""
     with storage.open_raw(path) as file:
+        footer = pq.read_metadata(file)
+    row_groups = []
+    first_row = 0
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        columns = [group.column(column) for column in range(group.num_columns)]
+        size = sum(map(_size_in_memory, columns))
+        zstd_size = sum(column.total_compressed_size for column in columns if column.compression == "ZSTD")
+        if group.num_rows:
+            row_groups.append(RowGroup(file_number, path, number, first_row, group.num_rows, size, zstd_size))
+        first_row += group.num_rows
+    return row_groups
+
+
+def record_batches(group: RowGroup, most_bytes: int, columns: Sequence[str] | None = None) -> Iterator[Any]:
+    """A row group as Arrow, about `most_bytes` at a time. Polars is faster, but would hold all of it."""
+    rows = max(group.rows * most_bytes // max(group.size, 1), 1)
+    with storage.open_raw(group.path) as file:
         reader = pq.ParquetFile(file, buffer_size=storage.BUFFER, pre_buffer=False)
-        for number in range(reader.num_row_groups):
-            group = reader.metadata.row_group(number)
-            # Dictionaries and run lengths make a column far smaller on disk than decoded.
-            values = sum(group.column(column).num_values for column in range(group.num_columns))
-            rows = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 4 * values, 1)
-            yield from reader.iter_batches(max(rows, 1), [number], columns, use_threads=False)
+        yield from reader.iter_batches(rows, [group.number], columns, use_threads=False)
 
 
 def frames(path: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Some columns of a file, in parts of a few megabytes however large its row groups are."""
-    return map(to_polars, _record_batches(path, columns))
+    """Some columns of a file, in parts of bounded size however small or large its row groups are."""
+    groups = deque(row_groups_of(path))
+    while groups:
+        first = groups.popleft()
+        if first.size > 2 * _PART_BYTES:
+            yield from map(pl.DataFrame, record_batches(first, _PART_BYTES, columns))
+            continue
+        rows = first.rows
+        size = first.size
+        while groups and size + groups[0].size <= _PART_BYTES:
+            rows += groups[0].rows
+            size += groups.popleft().size
+        yield parquet.scan(path).slice(first.first_row, rows).select(pl.selectors.by_name(columns)).collect()
 
 
 def rewrite_for_polars(path: str, target: str) -> None:
@@ -60,5 +108,6 @@ def rewrite_for_polars(path: str, target: str) -> None:
     with storage.open_raw(path) as file:
         schema = supported_schema(pq.read_schema(file))
     with storage.open_write(target) as out, pq.ParquetWriter(out, schema, compression="none") as writer:
-        for batch in _record_batches(path, None):
-            writer.write(with_supported_types(batch))
+        for group in row_groups_of(path):
+            for batch in record_batches(group, _PART_BYTES):
+                writer.write(with_supported_types(batch))

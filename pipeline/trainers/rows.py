@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.conversations.sequences import StoredSequence, TokenFault, sequences_of, stored_sequences
-from pipeline.trainers.records.json_numbers import JsonNumbers
+from pipeline.sources.json.number_lists import JsonNumbers
 from pipeline.vocabulary import Record
 
 Floats = NDArray[np.float32]

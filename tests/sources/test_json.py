@@ -170,8 +170,17 @@ def test_damaged_lines_are_judged_as_the_standard_library_does(edits):
 
     text = damaged(LINES, edits)
     found = json_lines.scan_lines(text, json_lines.decoder_for(request_for([Policy()])))
-    expected = [(number, is_object(line)) for number, line in enumerate(text.split(b"\n")) if line.strip()]
-    assert [(n, isinstance(each, dict)) for n, each in zip(found.numbers, found.records, strict=True)] == expected
+    expected = [(number, is_object(line)) for number, line in enumerate(text.split(b"\n"), 1) if line.strip()]
+    assert [(n, isinstance(each, dict)) for n, each in zip(found.places.rows, found.records, strict=True)] == expected
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["\n", "\r\n"]), DAMAGE | st.sampled_from([[(9, 1, "}{}")], [(9, 1, ',"a":[{}\n,{}]}')]]))
+def test_short_lines_read_at_once_are_read_as_one_by_one(line_break, edits):
+    text = damaged(('{"step":1}' + line_break).encode() * 30, edits)
+    decoder = json_lines.decoder_for(request_for([Policy()]))
+    at_once = json_lines._scan_short_lines(text, decoder, 5, 70)
+    assert at_once == json_lines._scan_each_line(text, decoder, 5, 70) or (edits and at_once is None)
 
 
 ITEMS = [

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from pipeline import Gate, Policy, admit
 from pipeline.conversations.sequences import TokenFault, sequences_of
 from pipeline.sources.json.lines import decoder_for, scan_lines
-from pipeline.sources.measures import json_lists, token_checks
+from pipeline.sources.json.number_lists import JsonList
+from pipeline.sources.measures import token_checks
 from pipeline.sources.measures.records import measure_records
 from pipeline.sources.memory import read_records
 from pipeline.sources.request import request_for
@@ -88,7 +89,7 @@ def test_a_field_that_is_switched_off_is_not_checked():
 
 def test_sound_lists_are_never_read_token_by_token(monkeypatch):
     monkeypatch.setattr(token_checks, "sequences_of", None)
-    monkeypatch.setattr(json_lists.JsonList, "tolist", None)
+    monkeypatch.setattr(JsonList, "tolist", None)
     long = {name: values * 1000 for name, values in SOUND.items()}
     records = [long, PAIR, {"sequences": [long, PAIR]}]
     arrays = [{name: np.array(values) for name, values in long.items()}]

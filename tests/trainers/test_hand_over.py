@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from pipeline import Batch, Gate, Policy, Refused, open_run
-from pipeline.trainers.records.json_numbers import JsonNumbers
+from pipeline.sources.json.number_lists import JsonNumbers
 from tests.support import record
 from tests.trainers.support import chat, listed, ragged_records, tokens
 

@@ -6,38 +6,32 @@ import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.runs.manifest import StoredFile
-from pipeline.runs.payload.json_reading import Chunk, read_chunks
+from pipeline.runs.payload.json_reading import read_chunks
 from pipeline.runs.payload.plan import OutputFile
 from pipeline.sources.field_types import FieldTypes
-from pipeline.sources.json.text import parse
-from pipeline.vocabulary import ADDED_COLUMNS, Record
+from pipeline.sources.json.frames import frame_of, observe_lines
+from pipeline.vocabulary import ADDED_COLUMNS
 
-
-def _parsed(chunk: Chunk) -> list[Record]:
-    """A chunk's records without the added columns, whose types are known."""
-    records = list(map(parse, chunk.lines()))
-    for record in records:
-        for name in ADDED_COLUMNS:
-            del record[name]
-    return records
+# Dictionaries are slow to build for token lists, and zstd does their work for the rest.
+_OPTIONS = {"compression": "zstd", "compression_level": 1, "write_statistics": False, "use_dictionary": False}
 
 
 def find_types(no_types: FieldTypes, output: OutputFile) -> FieldTypes:
     """The types of the fields in one file's records."""
     types = deepcopy(no_types)
     for chunk in read_chunks(output.plan):
-        types.observe(_parsed(chunk))
+        observe_lines(types, chunk.lines())
     return types
 
 
 def write_parquet(types: FieldTypes, output: OutputFile) -> list[StoredFile]:
-    """Write one file, with the types that hold the records of all."""
-    schema = types.frame([]).hstack(output.plan.rows.select(ADDED_COLUMNS).clear()).to_arrow().schema
+    """Write one file, with the types that hold the records of all. The added columns have the plan's types."""
+    no_rows = types.frame([]).drop(ADDED_COLUMNS).hstack(output.plan.rows.select(ADDED_COLUMNS).clear())
     with (
         storage.open_write(output.path) as file,
-        pq.ParquetWriter(file, schema, compression="zstd", compression_level=1, write_statistics=False) as writer,
+        pq.ParquetWriter(file, no_rows.to_arrow().schema, **_OPTIONS) as writer,
     ):
         for chunk in read_chunks(output.plan):
-            table = types.frame(_parsed(chunk)).hstack(chunk.plan.rows.select(ADDED_COLUMNS))
-            writer.write_table(table.to_arrow())
+            own = frame_of(chunk.lines(), types).drop(ADDED_COLUMNS)
+            writer.write_table(own.hstack(chunk.plan.rows.select(ADDED_COLUMNS)).rechunk().to_arrow())
     return [output.plan.stored_at(output.path)]

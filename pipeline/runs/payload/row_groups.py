@@ -5,12 +5,11 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import polars as pl
-import pyarrow.parquet as pq
 
-from pipeline import storage
 from pipeline.engines.local import Engine
 from pipeline.runs.payload.plan import FILE, Plan
 from pipeline.sources import parquet
+from pipeline.sources.parquet_files import RowGroup, record_batches, row_groups_of
 from pipeline.sources.tasks import ROW
 
 # A row's place in its plan.
@@ -20,21 +19,6 @@ ROW_GROUP = "@row_group"
 # About how much of a table is held in memory at a time.
 CHUNK_BYTES = 48 << 20
 _ROWS_READ_TOGETHER = 1024
-
-
-class RowGroup(NamedTuple):
-    """One row group of one of a plan's files."""
-
-    file: int
-    path: str
-    # Its place in its file.
-    number: int
-    first_row: int
-    rows: int
-    # In memory, roughly.
-    size: int
-    # On disk, of its columns that zstd compressed.
-    zstd_size: int
 
 
 class Footer(NamedTuple):
@@ -52,28 +36,10 @@ class WantedRows(NamedTuple):
     rows: pl.DataFrame
 
 
-def _size_in_memory(column: pq.ColumnChunkMetaData) -> int:
-    """Dictionaries and run lengths make a column far smaller on disk than decoded."""
-    bytes_a_value = 16 if column.physical_type == "BYTE_ARRAY" else 4
-    return int(max(column.total_uncompressed_size, column.num_values * bytes_a_value))
-
-
 def _read_footer(numbered_path: tuple[int, str]) -> Footer:
     file_number, path = numbered_path
-    with parquet.reading(path), storage.open_raw(path) as file:
-        metadata = pq.read_metadata(file)
-        schema = parquet.scan(path).collect_schema()
-    row_groups = []
-    first_row = 0
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        columns = [group.column(column) for column in range(group.num_columns)]
-        size = sum(map(_size_in_memory, columns))
-        zstd_size = sum(column.total_compressed_size for column in columns if column.compression == "ZSTD")
-        if group.num_rows:
-            row_groups.append(RowGroup(file_number, path, number, first_row, group.num_rows, size, zstd_size))
-        first_row += group.num_rows
-    return Footer(schema, row_groups)
+    with parquet.reading(path):
+        return Footer(parquet.scan(path).collect_schema(), row_groups_of(path, file_number))
 
 
 def read_footers(plan: Plan, engine: Engine) -> dict[str, Footer]:
@@ -127,12 +93,8 @@ def _pieces(group: RowGroup) -> Iterator[pl.DataFrame]:
     if group.size <= 2 * CHUNK_BYTES:
         yield read_rows(group.path, group.first_row, group.rows)
         return
-    # Polars would hold the whole row group; PyArrow can stream one.
-    rows_a_piece = max(group.rows * CHUNK_BYTES // group.size, 1)
-    with parquet.reading(group.path), storage.open_raw(group.path) as file:
-        reader = pq.ParquetFile(file, buffer_size=storage.BUFFER, pre_buffer=False)
-        for batch in reader.iter_batches(rows_a_piece, [group.number], use_threads=False):
-            yield pl.DataFrame(batch)
+    with parquet.reading(group.path):
+        yield from map(pl.DataFrame, record_batches(group, CHUNK_BYTES))
 
 
 def read_wanted(wanted: WantedRows) -> Iterator[tuple[pl.DataFrame, pl.Series]]:

@@ -15,8 +15,9 @@ from pipeline import storage
 from pipeline.engines.local import Engine
 from pipeline.runs.payload import row_groups
 from pipeline.runs.payload.plan import FOLDER, Plan
-from pipeline.runs.payload.row_groups import POSITION, ROW_GROUP, Footer, RowGroup, WantedRows
+from pipeline.runs.payload.row_groups import POSITION, ROW_GROUP, Footer, WantedRows
 from pipeline.sources.field_types import FieldTypes, deciding_column
+from pipeline.sources.parquet_files import RowGroup
 from pipeline.sources.tasks import ROW
 from pipeline.vocabulary import ADDED_COLUMNS, make_room
 

@@ -6,8 +6,8 @@ from typing import Literal
 from pipeline import storage
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.manifest import StoredFile
-from pipeline.runs.payload.row_groups import RowGroup
 from pipeline.runs.payload.table_reading import ChunkReader
+from pipeline.sources.parquet_files import RowGroup
 
 Codec = Literal["zstd", "lz4"]
 

@@ -1,5 +1,6 @@
 """Gathering one task's raw columns from JSON records."""
 
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import accumulate, repeat
@@ -8,7 +9,7 @@ from typing import IO, Any, NamedTuple
 from pipeline import storage
 from pipeline.sources.files import InputFile
 from pipeline.sources.folder_fields import add_to_record
-from pipeline.sources.json.lines import decoder_for, scan_lines
+from pipeline.sources.json.lines import Places, decoder_for, scan_lines
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.packing import PackedColumns
 from pipeline.sources.json.text import CHUNK, Unreadable
@@ -48,6 +49,10 @@ def _in_chunks(imported: Iterable[ImportedRecord]) -> Iterator[list[ImportedReco
         yield chunk
 
 
+def _no_places() -> Places:
+    return Places(array("q"), array("q"), array("q"))
+
+
 class ColumnCollector:
     """Gathers raw columns. Records that can't be copied from their own file later go to a scratch file of lines."""
 
@@ -61,8 +66,9 @@ class ColumnCollector:
         self._scratch_size = 0
         self._packed: list[PackedColumns] = []
         self._unpacked: dict[str, list[Any]] = {}
+        self._unpacked_places = _no_places()
         self._unpacked_height = 0
-        self._decode = decoder_for(request)
+        self._decoder = decoder_for(request)
         self._folder_fields: dict[str, Any] = {}
         self._summary: FileSummary
 
@@ -70,7 +76,7 @@ class ColumnCollector:
         """Say which file the next records are from. `summary` is told which of its folder fields they lack."""
         folder_fields = dict(file.folder_fields)
         if folder_fields.keys() != self._folder_fields.keys():
-            self._decode = decoder_for(self.request, folder_fields)
+            self._decoder = decoder_for(self.request, folder_fields)
         self._folder_fields = folder_fields
         self._summary = summary
 
@@ -78,10 +84,8 @@ class ColumnCollector:
         """Add runs of lines, each with its offset in their blob. Returns the number of lines, blank ones too."""
         count = 0
         for offset, chunk in chunks:
-            lines = scan_lines(chunk, self._decode)
-            rows = map((count + 1).__add__, lines.numbers)
-            offsets = map(offset.__add__, lines.starts)
-            self._add(lines.records, {"row": rows, OFFSET: offsets, LENGTH: lines.lengths})
+            lines = scan_lines(chunk, self._decoder, count + 1, offset)
+            self._add(lines.records, lines.places, {})
             count += lines.total
         return count
 
@@ -98,12 +102,13 @@ class ColumnCollector:
                 records = tuple(Unreadable(TOO_DEEP) if is_too_deep(each.text) else each.record for each in chunk)
             offsets = accumulate(map(len, texts[:-1]), initial=self._write_scratch(joined))
             lengths = map(bytes.rfind, texts, repeat(b"}"))
-            known: dict[str, Iterable[Any]] = {"row": rows, OFFSET: offsets, LENGTH: lengths}
+            places = Places(array("q", rows), array("q", offsets), array("q", lengths))
+            known: dict[str, Iterable[Any]] = {}
             if any(endings):
                 known[SOURCE_ENDING] = endings
             if any(global_ids):
                 known[GLOBAL_ID] = global_ids
-            self._add(list(records), known)
+            self._add(list(records), places, known)
 
     def columns(self) -> list[PackedColumns]:
         """All that has been added, in order."""
@@ -120,7 +125,7 @@ class ColumnCollector:
         self._scratch_size += len(text)
         return offset
 
-    def _add(self, records: list[Any], known: dict[str, Iterable[Any]]) -> None:
+    def _add(self, records: list[Any], places: Places, known: dict[str, Iterable[Any]]) -> None:
         """Add the requested columns of some records, and the columns already `known` of them."""
         if Unreadable in set(map(type, records)):
             known["detail"] = [record.detail if isinstance(record, Unreadable) else None for record in records]
@@ -134,6 +139,8 @@ class ColumnCollector:
         columns = extract(records, self.request, keys) | measure_records(records, self.request, keys) | known
         for name, column in columns.items():
             self._padded(name).extend(column)
+        for gathered, more in zip(self._unpacked_places, places, strict=True):
+            gathered.extend(more)
         self.height += len(records)
         self._unpacked_height += len(records)
         if self._unpacked_height >= _PACKED_TOGETHER:
@@ -157,6 +164,8 @@ class ColumnCollector:
     def _pack(self) -> None:
         if self._unpacked_height:
             columns = {name: self._padded(name) for name in self._unpacked}
-            self._packed.append(PackedColumns(columns, self._unpacked_height))
+            places = dict(zip(("row", OFFSET, LENGTH), self._unpacked_places, strict=True))
+            self._packed.append(PackedColumns(columns | places, self._unpacked_height))
         self._unpacked = {}
+        self._unpacked_places = _no_places()
         self._unpacked_height = 0

@@ -1,11 +1,12 @@
 """The fast path: the wanted fields of JSON lines, and where each line lies. The rest is checked, but not parsed."""
 
 import io
+from array import array
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import accumulate, repeat
-from typing import Any, NamedTuple, TypedDict
+from itertools import accumulate, compress, repeat
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import msgspec
 
@@ -15,18 +16,28 @@ from pipeline.sources.measures.records import marked_path, messages_path, needs_
 from pipeline.sources.request import Request
 from pipeline.vocabulary import ADDED_COLUMNS, Record
 
-# Gives a line's wanted fields, or raises.
-Decoder = Callable[[bytes], Any]
+Decoder: TypeAlias = "msgspec.json.Decoder[Any]"
+Integers: TypeAlias = "array[int]"
+# Lines of fewer bytes than this are found and decoded many at a time.
+_SHORT = 512
+# A run of lines has to be this long for that to pay.
+_LONG_RUN = 1 << 17
+
+
+class Places(NamedTuple):
+    """Where some records lie, as arrays of 64-bit integers."""
+
+    rows: Integers
+    offsets: Integers
+    # Up to the closing brace.
+    lengths: Integers
 
 
 class Lines(NamedTuple):
-    """The records of a chunk. Line numbers count from 0 and offsets from the chunk's start."""
+    """The records in a run of lines."""
 
     records: list[Record | Unreadable]
-    numbers: Sequence[int]
-    starts: list[int]
-    # Up to the closing brace.
-    lengths: list[int]
+    places: Places
     # Blank lines too.
     total: int
 
@@ -48,13 +59,13 @@ def _object_type(wanted: Iterable[tuple[str, Any]]) -> Any:
 
 @lru_cache(maxsize=64)
 def _decoder(wanted: tuple[tuple[str, Any], ...]) -> Decoder:
-    return msgspec.json.Decoder(_object_type(wanted)).decode
+    return msgspec.json.Decoder(_object_type(wanted))
 
 
 def decoder_for(request: Request, other_fields: Iterable[str] = ()) -> Decoder:
     """A decoder of what the request reads, and of `other_fields`. Token lists stay text, which the checks can read."""
     if needs_whole_records(request):
-        return msgspec.json.Decoder(dict[str, Any]).decode
+        return msgspec.json.Decoder(dict[str, Any])
     parsed = filter(None, (*request.column_paths, *ADDED_COLUMNS, *other_fields, messages_path(request)))
     sequences = list[dict[str, msgspec.Raw]] | str | None
     tokens = ((path, sequences if name == "sequences" else msgspec.Raw) for name, path in request.token_paths.items())
@@ -69,10 +80,29 @@ def _is_utf8(text: bytes) -> bool:
         return False
 
 
-def scan_lines(chunk: bytes, decode: Decoder) -> Lines:
-    """The records in a run of whole lines. A line that `decode` can't take is parsed in full, or is `Unreadable`."""
+def _scan_short_lines(chunk: bytes, decoder: Decoder, first_row: int, offset: int) -> Lines | None:
+    """All the lines in one call. None unless each is a sound object and nothing else."""
+    from pipeline.sources.json.short_lines import find_object_lines  # Brings in NumPy.
+
+    found = find_object_lines(chunk)
+    if found is None or not _is_utf8(chunk) or may_be_too_deep(chunk):
+        return None
+    try:
+        records = decoder.decode_lines(chunk)
+    except (ValueError, RecursionError):
+        return None
+    if len(records) != len(found.starts):
+        return None
+    rows = array("q", range(first_row, first_row + len(records)))
+    offsets = array("q", (found.starts + offset).tobytes())
+    lengths = array("q", (found.closing_braces - found.starts).tobytes())
+    return Lines(records, Places(rows, offsets, lengths), len(records))
+
+
+def _scan_each_line(chunk: bytes, decoder: Decoder, first_row: int, offset: int) -> Lines:
+    """A line that the decoder can't take is parsed in full, or is `Unreadable`."""
     lines = io.BytesIO(chunk).readlines()
-    starts = list(accumulate(map(len, lines[:-1]), initial=0))
+    starts = list(accumulate(map(len, lines[:-1]), initial=offset))
     lengths = list(map(bytes.rfind, lines, repeat(b"}")))
     records: list[Any] = []
     blanks = set()
@@ -92,7 +122,7 @@ def scan_lines(chunk: bytes, decode: Decoder) -> Lines:
     undecoded = iter(lines)
     while len(records) < len(lines):
         try:
-            records.extend(map(decode, undecoded))
+            records.extend(map(decoder.decode, undecoded))
         except (ValueError, RecursionError):
             # `extend` keeps what it had, and `undecoded` goes on after the line that failed.
             records.append(read_slowly(len(records)))
@@ -104,13 +134,19 @@ def scan_lines(chunk: bytes, decode: Decoder) -> Lines:
         for number, line in enumerate(lines):
             if is_too_deep(line):
                 records[number] = Unreadable(TOO_DEEP)
-    if not blanks:
-        return Lines(records, range(len(lines)), starts, lengths, len(lines))
-    filled = [number for number in range(len(lines)) if number not in blanks]
-    return Lines(
-        [records[number] for number in filled],
-        filled,
-        [starts[number] for number in filled],
-        [lengths[number] for number in filled],
-        len(lines),
-    )
+    rows: Iterable[int] = range(first_row, first_row + len(lines))
+    columns = [rows, starts, lengths]
+    if blanks:
+        is_filled = [number not in blanks for number in range(len(lines))]
+        records = list(compress(records, is_filled))
+        columns = [compress(column, is_filled) for column in columns]
+    return Lines(records, Places(*(array("q", column) for column in columns)), len(lines))
+
+
+def scan_lines(chunk: bytes, decoder: Decoder, first_row: int = 1, offset: int = 0) -> Lines:
+    """The records in a run of whole lines, which begins at this row and offset."""
+    if len(chunk) >= _LONG_RUN and chunk.count(b"\n", 0, 8 * _SHORT) >= 8:
+        lines = _scan_short_lines(chunk, decoder, first_row, offset)
+        if lines is not None:
+            return lines
+    return _scan_each_line(chunk, decoder, first_row, offset)

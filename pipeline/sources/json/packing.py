@@ -1,27 +1,30 @@
 """Raw columns for the trip between processes, on which pickling them would take as long as the reading did."""
 
 from array import array
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-_SEPARATOR = "\0"
-# Text joined by _SEPARATOR, integers, MessagePack, or the values as they are.
+SEPARATOR = "\0"
+# Text joined by SEPARATOR, integers, MessagePack, or the values as they are.
 Column = str | array | bytes | list[Any]  # type: ignore[type-arg]
 
 
 def _as_joined_text(values: list[Any]) -> str | None:
     """None unless every value is text without the separator."""
     try:
-        text = _SEPARATOR.join(values)
+        text = SEPARATOR.join(values)
     except TypeError:
         return None
     if not text.isascii():
         text.encode()  # Raises at half a surrogate pair.
-    return text if text.count(_SEPARATOR) == len(values) - 1 else None
+    return text if text.count(SEPARATOR) == len(values) - 1 else None
 
 
-def _pack(values: list[Any]) -> Column:
+def _pack(values: "list[Any] | array[int]") -> Column:
+    if isinstance(values, array):
+        return values
     try:
         text = _as_joined_text(values)
         if text is not None:
@@ -36,7 +39,7 @@ def _pack(values: list[Any]) -> Column:
 class PackedColumns:
     """Columns of one height, each in the most compact form that its values allow."""
 
-    def __init__(self, columns: dict[str, list[Any]], height: int) -> None:
+    def __init__(self, columns: Mapping[str, "list[Any] | array[int]"], height: int) -> None:
         self.columns = {name: _pack(values) for name, values in columns.items()}
         self.height = height
 
@@ -46,7 +49,7 @@ class PackedColumns:
             case None:
                 return [None] * self.height
             case str() as text:
-                return text.split(_SEPARATOR)
+                return text.split(SEPARATOR)
             case bytes() as packed:
                 return msgspec.msgpack.decode(packed, type=list)
             case other:

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from pipeline.conversations.messages import from_json_text
+from pipeline.sources.json.number_lists import unparsed
 from pipeline.sources.json.text import parse
 from pipeline.sources.measures.built_in import BUILT_IN, READ_MESSAGES, Payload
-from pipeline.sources.measures.json_lists import unparsed
 from pipeline.sources.measures.token_checks import TOKEN_HOLDERS, check_tokens
 from pipeline.sources.measures.user_functions import call_on_each
 from pipeline.sources.request import Request, values_at

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from pipeline.conversations.sequences import StoredSequence, TokenFault, sequences_of, stored_sequences
-from pipeline.sources.measures.json_lists import JsonList
+from pipeline.sources.json.number_lists import JsonList
 from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
 
 # A record with none of these has no tokens.

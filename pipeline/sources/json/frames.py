@@ -1,0 +1,80 @@
+"""JSON lines as a frame. Token lists go straight from their text to Polars, without a Python object for each token."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from pipeline.sources.field_types import FieldTypes
+from pipeline.sources.json.number_lists import JsonNumbers
+from pipeline.sources.json.text import parse
+from pipeline.vocabulary import Record
+
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+# Polars spreads slices of this many lists over its threads.
+_LISTS_A_SLICE = 64
+
+
+def split_record(line: bytes) -> Record:
+    """A record whose values are still JSON text, as `msgspec.Raw`, unless it needs Python's own parser."""
+    try:
+        return _decode_object(line)
+    except ValueError:  # NaN, or half a surrogate pair.
+        record: Record = parse(line)
+        return record
+
+
+def decoded(value: Any) -> Any:
+    """A split record's value, parsed."""
+    return parse(memoryview(value)) if type(value) is msgspec.Raw else value
+
+
+def decoded_but_for_numbers(value: Any) -> Any:
+    """A split record's value, parsed unless it is a list that can be `JsonNumbers`."""
+    if type(value) is not msgspec.Raw:
+        return value
+    text = bytes(value)
+    return JsonNumbers.of(text) or parse(text)
+
+
+def _token_lists(records: Sequence[Record], types: FieldTypes) -> dict[str, list[JsonNumbers | None]]:
+    """The token fields of split records that are lists of numbers. Any other value in them is None here."""
+    found = {}
+    for name in types.token_fields.intersection(set().union(*records)).difference(types.json_text_fields):
+        values = (record.get(name) for record in records)
+        lists = [JsonNumbers.of(bytes(value)) if type(value) is msgspec.Raw else None for value in values]
+        if any(lists):
+            found[name] = lists
+    return found
+
+
+def _with_stand_ins(records: Sequence[Record], token_lists: Mapping[str, list[JsonNumbers | None]]) -> list[Record]:
+    """The split records decoded, with one number of the same type in place of each of these token lists."""
+    records = [dict(record) for record in records]
+    for name, lists in token_lists.items():
+        for record, numbers in zip(records, lists, strict=True):
+            if numbers is not None:
+                record[name] = [0] if numbers.is_whole else [0.0]
+    return [{name: decoded(value) for name, value in record.items()} for record in records]
+
+
+def observe_lines(types: FieldTypes, lines: Iterable[bytes]) -> None:
+    """Widen the types to fit these lines. It decodes no token, and no field once that is JSON text."""
+    settled = set(types.json_text_fields)
+    records = [{name: value for name, value in split_record(line).items() if name not in settled} for line in lines]
+    types.observe(_with_stand_ins(records, _token_lists(records, types)))
+
+
+def frame_of(lines: Iterable[bytes], types: FieldTypes) -> pl.DataFrame:
+    """Lines that have been observed, with a column for every known field."""
+    records = list(map(split_record, lines))
+    token_lists = _token_lists(records, types)
+    table = types.frame(_with_stand_ins(records, token_lists))
+    for name, lists in token_lists.items():
+        texts = pl.DataFrame({name: [each and each.text for each in lists]}, schema={name: pl.Binary})
+        numbers = pl.col(name).cast(pl.String).str.json_decode(table.schema[name])
+        slices = [part.lazy().select(numbers) for part in texts.iter_slices(_LISTS_A_SLICE)]
+        column = pl.concat(pl.collect_all(slices))[name]
+        table = table.with_columns(column if all(lists) else column.zip_with(column.is_not_null(), table[name]))
+    return table
