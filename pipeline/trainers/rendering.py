@@ -4,6 +4,7 @@ import re
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,7 +15,9 @@ from pipeline.conversations.messages import UnknownShape
 from pipeline.conversations.templates import TemplateMessage, for_template, template_fault
 from pipeline.conversations.tools import Tool, to_tools
 from pipeline.errors import Refused
+from pipeline.sources.json.text import parse
 from pipeline.trainers.rows import Row, rows_of
+from pipeline.trainers.surrogates import encode_without_surrogates
 
 _GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
 # A private-use character, with which no real reply begins.
@@ -70,7 +73,7 @@ def render(conversation: Any, definitions: Any, tokenizer: Tokenizer) -> list[Ro
     if not any(message["role"] == "assistant" for message in messages):
         return []
     try:
-        return _render(for_template(messages), tools, tokenizer)
+        return _render(_tokenizable(for_template(messages)), _tokenizable(tools), tokenizer)
     except Unrenderable:
         fault = template_fault(messages)
         if fault is None:
@@ -78,6 +81,10 @@ def render(conversation: Any, definitions: Any, tokenizer: Tokenizer) -> list[Ro
         # A model in training will write such things now and then, and one of them must not end the run.
         warnings.warn(f"The chat template can't render {fault}, so its record gives no row.", stacklevel=1)
         return []
+
+
+def _tokenizable(value: Any) -> Any:
+    return parse(encode_without_surrogates(value))
 
 
 def _render(messages: list[TemplateMessage], tools: list[Tool] | None, tokenizer: Tokenizer) -> list[Row]:
@@ -95,13 +102,13 @@ def _render(messages: list[TemplateMessage], tools: list[Tool] | None, tokenizer
 
 
 def _warn_of_dropped_calls(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> None:
-    for number, message in enumerate(messages):
-        if "tool_calls" in message:
-            without_calls = message.copy()
-            del without_calls["tool_calls"]
-            if apply_template(messages[: number + 1]) == apply_template([*messages[:number], without_calls]):
-                warnings.warn("This chat template leaves tool calls out, so they don't train.", stacklevel=1)
-            return
+    rendered = apply_template(messages)
+    renamed = deepcopy(messages)
+    calls = [call for message in renamed for call in message.get("tool_calls", ())]
+    for call in calls:
+        call["function"]["name"] += "_other"
+    if calls and apply_template(renamed) == rendered:
+        warnings.warn("This chat template leaves tool calls out, so they don't train.", stacklevel=1)
 
 
 def _shared_length(one: str, other: str) -> int:
@@ -113,10 +120,15 @@ def _shared_length(one: str, other: str) -> int:
 def _contexts(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> list[_Context]:
     contexts: list[_Context] = []
     for number, message in enumerate(messages):
-        # A greeting that opens the conversation answers no prompt.
-        if message["role"] != "assistant" or number == 0:
+        if message["role"] != "assistant":
             continue
-        prompt = apply_template(messages[:number], add_generation_prompt=True)
+        try:
+            prompt = apply_template(messages[:number], add_generation_prompt=True)
+        except Unrenderable:
+            if any(earlier["role"] == "user" for earlier in messages[:number]):
+                raise
+            # This template has no prompt without a user's turn, so the model can't have written an opening greeting.
+            continue
         text = apply_template(messages[: number + 1])
         start = len(prompt)
         if not text.startswith(prompt):

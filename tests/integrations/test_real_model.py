@@ -60,7 +60,7 @@ def conversation(answer):
     return [
         {"role": "system", "content": "readsystem"},
         {"role": "user", "content": "readtask"},
-        calling('{"a": "ownargument"}', "call00001") | {"reasoning_content": "ownthought"},
+        calling({"a": "ownargument"}, "call00001") | {"reasoning_content": "ownthought"},
         {"role": "tool", "tool_call_id": "call00001", "name": "add", "content": "readresult"},
         {"role": "assistant", "content": "ownreply"},
         {"role": "user", "content": "readquestion"},
@@ -100,16 +100,22 @@ def test_a_run_of_messages_reaches_a_gradient_step(run_of):
 
 
 @pytest.mark.filterwarnings("ignore:This chat template leaves tool calls out")
-def test_under_no_template_does_a_user_or_tool_token_train():
-    tokenizer, batch = real_tokenizer(), batch_of(conversation("ownanswer"))
+@pytest.mark.parametrize("greeting", [[], [{"role": "assistant", "content": "owngreeting"}]], ids=["plain", "greeting"])
+def test_under_no_template_does_a_user_or_tool_token_train(greeting):
+    system, *turns = conversation("ownanswer")
+    messages = [system, *greeting, *turns]
+    tokenizer, batch = real_tokenizer(), batch_of(messages)
     trained = {}
     for name, template in TEMPLATES.items():
         tokenizer.chat_template = template
         try:
+            tokenizer.apply_chat_template(messages, tools=TOOLS, tokenize=False)
+        except Exception:
+            with pytest.raises(Refused, match="the chat template raised"):
+                batch.to_torch(tokenizer=tokenizer)
+        else:
             trained[name] = "".join(trained_texts(batch.to_torch(tokenizer=tokenizer), tokenizer))
-        except Refused as refusal:
-            assert "the chat template raised" in str(refusal)
-    assert len(trained) > 0.75 * len(TEMPLATES)
+    assert len(trained) > 0.6 * len(TEMPLATES)
     assert {name: text for name, text in trained.items() if "read" in text} == {}
     once_each = {name: text for name, text in trained.items() if text.count("ownreply") == text.count("ownanswer") == 1}
     assert {name: text for name, text in trained.items() if name not in once_each} == {}
@@ -121,6 +127,11 @@ def test_a_template_that_drops_earlier_reasoning_gives_a_new_row():
     first, last = trained_texts(tensors, tokenizer)
     assert "ownthought" in first and "ownreply" in first
     assert "ownanswer" in last and "ownthought" not in tokenizer.decode(tensors["input_ids"][1])
+
+
+def test_half_an_emoji_is_rendered_as_a_replacement_character():
+    tokenizer = real_tokenizer()
+    assert trained_texts(batch_of(chat("u a\ud83d")).to_torch(tokenizer=tokenizer), tokenizer) == ["a\ufffd<|im_end|>"]
 
 
 def test_what_a_template_cannot_render_is_never_silent():

@@ -135,3 +135,9 @@ def test_in_a_large_file_a_row_of_a_new_shape_moves_up(cli, run_of, monkeypatch)
     plain = [record(task=n, messages=chat(f"u a{n}")) for n in range(3)]
     run_of([*plain, record(task=3, messages=[*chat("u"), calling({})], tools=TOOLS)])
     assert [row["task_id"] for row in exported(cli, "sft")[0]] == ["0", "3", "1", "2"]
+
+
+def test_arguments_keep_their_order_inside_a_field_that_is_stored_as_text(cli, run_of):
+    messages = [*chat("u"), calling({"b": 1, "a": 2})]
+    run_of([record(log={"turns": messages})], "input.columns.messages=log.turns", "output.format=parquet")
+    assert json.dumps(exported(cli, "sft")[0][0]["messages"]) == json.dumps(messages)

@@ -168,3 +168,12 @@ def test_lists_of_any_type_in_a_table():
     assert expected["input_ids"] == [[1, 2], [5, 6]]
     for dtype in (pl.List(pl.UInt16), pl.List(pl.Float64), pl.Array(pl.Int32, 2)):
         assert listed(Batch(0, table.cast({"token_ids": dtype, "loss_mask": dtype})).to_numpy()) == expected
+
+
+def test_sequences_in_a_table_whose_struct_has_both_forms(cli):
+    paired = {"prompt_ids": [7], "completion_ids": [8], "logprobs": [-1.0]}
+    pl.DataFrame([record(1, sequences=[tokens(1, 1), paired]), record(0, sequences=[paired])]).write_parquet("in.pq")
+    cli("run", "input.path=in.pq", "output.dir=out")
+    arrays = next(open_run("out").batches()).to_numpy()
+    assert arrays["input_ids"].tolist() == [[1, 2], [7, 8], [7, 8]]
+    assert arrays["logprobs"].tolist() == [[0, -0.5], [0, -1], [0, -1]]

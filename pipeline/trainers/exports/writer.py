@@ -1,21 +1,14 @@
 """Writing examples as JSON Lines that `datasets.load_dataset` reads back unchanged."""
 
-import re
 import shutil
 from collections.abc import Hashable
 from typing import IO
 
-from pipeline.sources.json.text import encode
 from pipeline.trainers.exports.layouts import Example
+from pipeline.trainers.surrogates import encode_without_surrogates
 
-_ESCAPED_SURROGATE = re.compile(rb"(?<!\\)((?:\\\\)*)\\ud[89a-f][0-9a-f]{2}")
 # `datasets` takes each column's type from a file's first 10 MB, and fails on a later row that has a new key.
 _BYTES_IN_ORDER = 4 << 20
-
-
-def _without_surrogates(text: bytes) -> bytes:
-    """JSON text with U+FFFD for each half of a surrogate pair, which tokenizers reject."""
-    return _ESCAPED_SURROGATE.sub(rb"\1\\ufffd", text) if b"\\ud" in text else text
 
 
 def _shapes(example: Example) -> set[Hashable]:
@@ -46,9 +39,9 @@ class ExampleWriter:
             row["label"] = example.label
         if example.attempt.tools:
             # As objects, one tool's schema would gain the keys of another's in a table. TRL takes them as text.
-            row["tools"] = _without_surrogates(encode(example.attempt.tools)).decode()
+            row["tools"] = encode_without_surrogates(example.attempt.tools).decode()
         row["task_id"] = example.attempt.task_id
-        line = _without_surrogates(encode(row)) + b"\n"
+        line = encode_without_surrogates(row) + b"\n"
         shapes = _shapes(example)
         if self._bytes_written < _BYTES_IN_ORDER or not shapes <= self._seen_shapes:
             self._seen_shapes |= shapes

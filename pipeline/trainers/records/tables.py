@@ -6,9 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from pipeline.conversations.messages import from_json_text
 from pipeline.forks import refuse_forked_child
 from pipeline.sources.json.text import parse
 from pipeline.sources.raw import column_at
+from pipeline.sources.request import dig
 from pipeline.vocabulary import ADDED_COLUMNS, TOKEN_FIELDS, Record
 
 
@@ -78,12 +80,15 @@ class TableRecords:
     def select(self, paths: Mapping[str, str]) -> list[Record]:
         """The value at each path. No token becomes a Python object."""
         refuse_forked_child()
-        columns = {name: column_at(self._table, path) for name, path in paths.items()}
-        values = {
-            name: _with_arrays(column) if name in TOKEN_FIELDS else _without_null_keys(column)
-            for name, column in columns.items()
-            if column is not None
-        }
+        values = {}
+        for name, path in paths.items():
+            head, _, rest = path.partition(".")
+            if rest and path not in self._table and self._table.schema.get(head) == pl.String:
+                values[name] = [dig(from_json_text(text), rest) for text in self._table[head]]
+                continue
+            column = column_at(self._table, path)
+            if column is not None:
+                values[name] = _with_arrays(column) if name in TOKEN_FIELDS else _without_null_keys(column)
         return _rows(values, len(self))
 
     def dicts(self, positions: Sequence[int]) -> list[Record]:
