@@ -12,7 +12,7 @@ from pipeline.conversations.tools import to_tools
 from pipeline.errors import Refused
 from pipeline.runs.decisions import scan_decisions
 from pipeline.runs.folder import RunFolder, damage_in
-from pipeline.stages.groups import is_flat
+from pipeline.stages.arithmetic import is_flat
 from pipeline.trainers.exports.layouts import Attempt, Skipped
 from pipeline.trainers.loader import load_batches
 from pipeline.trainers.whole_batch import WholeBatch
