@@ -12,7 +12,7 @@ import pytest
 from pipeline import FailureLimitExceeded, Gate, Policy, Refused, open_run
 from pipeline.trainers import loader
 from tests.support import ROOT, SAMPLE, admitted, read_jsonl, record, write_jsonl
-from tests.trainers.support import listed, ragged_records, tokens
+from tests.trainers.support import chat, listed, ragged_records, tokens
 
 
 @pytest.mark.parametrize("output", ["output.format=jsonl", "output.format=parquet", "output.payload=false"])
@@ -105,3 +105,29 @@ def test_a_reader_never_gets_a_mix_of_two_runs(run_of):
     run_of([record(0)], "output.overwrite=true")
     with pytest.raises(Refused, match="replaced"):
         next(run.batches())
+
+
+@pytest.mark.parametrize("payload", ["true", "false"])
+def test_a_series_loads_and_exports_as_one_run(cli, payload):
+    call = ("run", "input.path=in", "output.dir=series", "output.incremental=true", f"output.payload={payload}")
+    for night, info in enumerate([{"a": 1}, {"a": 2}, {"b": 3}]):
+        records = [
+            record(n % 2, task=f"{night}-{n // 2}", info=info, messages=chat(f"u{night} a{n}")) for n in range(4)
+        ]
+        write_jsonl(f"in/{night}.jsonl", records)
+        assert cli(*call, "batch.size=1", "where=false" if night == 1 else "where=true").code == 4 * (night == 1)
+    batches = list(open_run("series").batches())
+    assert [(batch.batch_id, batch.records["info"][0]) for batch in batches] == [
+        (0, '{"a":1}'),
+        (1, '{"a":1}'),
+        (2, '{"b":3}'),
+        (3, '{"b":3}'),
+    ]
+    assert cli("export", "series", "--to=sft").code == 0
+    assert [(row["task_id"], row["messages"]) for row in read_jsonl("sft.jsonl")] == [
+        (f"{night}-{n // 2}", chat(f"u{night} a{n}")) for night in (0, 2) for n in (1, 3)
+    ]
+    # A trainer that resumes needs nothing of the nights that it has done.
+    Path("in/0.jsonl").unlink()
+    shutil.rmtree("series/0/admitted", ignore_errors=True)
+    assert [batch.records["task_id"][0] for batch in open_run("series").batches(start=3)] == ["2-1"]
