@@ -1,6 +1,7 @@
 """The summary at the end of a run. It is made from the manifest alone, so a repeated run prints the same."""
 
 from collections.abc import Iterable, Iterator
+from posixpath import dirname
 
 from pipeline.analysis.decision_table import decision_rows
 from pipeline.analysis.reward_terms import term_label
@@ -83,10 +84,21 @@ def _files(finished: Finished) -> str:
     return f"{shown_path(finished.run.path)}: {admitted}decisions/, manifest.json{already}"
 
 
+def _series(finished: Finished) -> Iterator[str]:
+    """Where the series stands. The rest of the summary is about this call's run alone."""
+    series = finished.run.manifest.series
+    if series is None:
+        return
+    folder = shown_path(dirname(finished.run.path))
+    so_far = f"{plural(series.number + 1, 'run')} and {plural(series.next_numbers.batch_id, 'batch')} so far"
+    yield f"{folder}: {so_far}, with {plural(series.waiting_records, 'record')} waiting for the next call"
+
+
 def summary(finished: Finished, *, on_sample: bool) -> Iterator[str]:
     """The lines that say what was kept, why the rest was not, where the files are and what to run next."""
     manifest = finished.run.manifest
-    folder = shown_path(finished.run.path)
+    # A series is asked about as a whole.
+    folder = shown_path(dirname(finished.run.path) if manifest.series else finished.run.path)
     yield finished.describe()
     if not finished.written:
         return
@@ -101,6 +113,7 @@ def summary(finished: Finished, *, on_sample: bool) -> Iterator[str]:
     yield from _labelled("Group key", [", ".join(manifest.group_fields) or "none"])
     yield from _labelled("Note", _notes(manifest))
     yield from _labelled("Files", [_files(finished)])
+    yield from _labelled("Series", _series(finished))
     yield from _labelled("Next", [command("report", folder)])
     yield from _labelled("", [command("view", folder)])
     yield from _labelled("", [command("sql", folder, "select ending, decision, count(*) from decisions group by all")])
