@@ -72,7 +72,9 @@ def _place(row: Record) -> str:
 def _number(value: float | None) -> str:
     if value is None:
         return "\N{EN DASH}"
-    return f"{value:,}" if isinstance(value, int) else f"{value + 0:.4g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:,}" if isinstance(value, int) else f"{value:z.4g}"
 
 
 _environment = Environment(

@@ -22,7 +22,7 @@ def bars(page, colour):
 
 def test_it_is_one_offline_file_with_no_conversation(cli, report):
     page = report(rollouts(200, messages=talk("private " * 20)))
-    assert not re.search("private|<script|<a |https?:|src=", page.html)
+    assert not re.search("private|<script|<a href=.[^#]|https?:|src=", page.html)
     assert cli("run", "input.path=out.jsonl", "output.dir=out", "batch.size=1", "output.overwrite=true").code == 0
 
 

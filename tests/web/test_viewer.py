@@ -51,7 +51,9 @@ def test_every_other_link_of_the_overview_leads_to_records(run_of, view):
     get = view(run_of(rollouts(400, crashed=range(100, 140)), "rules.short=output_tokens < 490"))
     overview = get("/")
     totals = {
-        link["href"]: get(link["href"]).total for link in overview.find("a") if "bar" not in link.get("class", "")
+        link["href"]: get(link["href"]).total
+        for link in overview.find("a")
+        if "bar" not in link.get("class", "") and link["href"] != "#findings"
     }
     assert min(totals.values()) > 0
     assert totals["/records?decision=filtered&rule=short"] == 10
@@ -263,15 +265,23 @@ def test_a_spool_is_followed_as_it_grows(cli, view):
     assert re.search("are missing.*Gate.*r0 admitted", get("/groups/0").text)
 
 
-def test_a_series_is_one_run(cli, view):
-    for night in range(2):
-        write_jsonl(f"in/{night}.jsonl", rollouts(16)[8 * night : 8 * night + 8])
-        cli("run", "input.path=in", "output.dir=series", "output.incremental=true")
+def test_a_series_is_one_run_that_grows(cli, view):
+    def night(number, records):
+        write_jsonl(f"in/{number}.jsonl", records)
+        assert cli("run", "input.path=in", "output.dir=series", "output.incremental=true", "groups.size=4").code == 0
+
+    night(0, rollouts(16)[:10])
     get = view("series")
+    assert listed(get("/records?decision=pending")) == ["r8", "r9"]
+    night(1, rollouts(16)[10:])
     assert "16 of 16 records admitted" in get("/").text
-    links = get("/records").find("a", "record")
-    text = get(links[13]["href"].partition("#")[0]).text
-    assert re.findall(r"private answer (\d+)", text) == ["12", "13", "14", "15"]
+    assert listed(get("/records?sort=newest")) == [f"r{n}" for n in reversed(range(16))]
+    assert listed(get("/records?text=answer 9.")) == ["r9"]
+    text = get(get("/records").find("a", "record")[9]["href"].partition("#")[0]).text
+    assert re.findall(r"private answer (\d+)", text) == ["8", "9", "10", "11"]
+    assert cli("report", "series").code == 0
+    night(2, rollouts(20)[16:])
+    assert get("/records").total == 20
 
 
 def test_a_sweep_leads_to_each_jobs_records(cli, view):

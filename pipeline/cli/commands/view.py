@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 from contextlib import closing
 
 from pipeline.cli.arguments import Parser
@@ -9,6 +10,7 @@ from pipeline.errors import Refused
 
 _LOOPBACK = "127.0.0.1"
 _USUAL_PORT = 7575
+_QUIET_SECONDS = 2
 
 
 def main(arguments: list[str]) -> int:
@@ -29,7 +31,10 @@ def main(arguments: list[str]) -> int:
 
     with closing(OpenRuns(options.run)) as runs, _listen(options.port) as listener:
         if not runs.is_sweep:
-            runs.get(None).overview(patience=None)
+            run = runs.get(None)
+            if run.overview(patience=_QUIET_SECONDS) is None:
+                print("Working out the findings and charts...", file=sys.stderr)
+                run.overview(patience=None)
         # It warns whenever a request has to wait for another.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(make_app(runs), sockets=[listener])
