@@ -133,9 +133,8 @@ class _ByKind(NamedTuple):
     reasons: dict[str, str]
 
 
-def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str) -> _ByKind:
+def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str, forced: Kind | None) -> _ByKind:
     """The files of a kind that is to be read. A file that was given by name is read whatever its extension."""
-    forced = _forced_kind(format)
     named = {each.entries[0].path for each in expansions if each.is_single_file}
     entries = {entry.path: entry for each in expansions for entry in each.entries}
     format_replaces_extensions = format in KINDS and not any(_kind_by_name(path, format) for path in entries)
@@ -161,9 +160,10 @@ def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str) -> _By
 
 def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
     """The files that `input.path` and `input.format` stand for, each once. Refuses if there is none to read."""
+    forced = _forced_kind(format)
     expansions = [expand(path) for path in paths]
     names = _Names(expansions)
-    found = _by_kind(expansions, names, format)
+    found = _by_kind(expansions, names, format, forced)
     extra_paths = _extra_paths(found.readable) | _extra_paths(found.others)
     readable = [file for file in found.readable if file.source not in extra_paths]
     others = [file for file in found.others if file.source not in extra_paths]

@@ -61,8 +61,16 @@ def _refuse_bare_grades(ranked: pl.DataFrame) -> None:
         )
 
 
+def _size_of_run(records: pl.DataFrame, reading: Reading) -> list[pl.Expr]:
+    """A sort key, if one is needed, by which a trial in its job beats a stray copy, so that its group stays whole."""
+    if GLOBAL_ID not in records or "run_id" not in records or reading.on_conflict == "latest":
+        return []
+    sizes = records["run_id"].value_counts()
+    return [pl.col("run_id").replace_strict(sizes["run_id"], sizes["count"])]
+
+
 def mark_duplicates(records: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
-    """Ready beats not ready, then a platform ending beats any other, then the latest wins.
+    """Ready beats not ready, then a platform ending beats any other, then the larger run's, then the latest wins.
 
     Copies must also agree in the columns `within`.
     """
@@ -77,7 +85,7 @@ def mark_duplicates(records: pl.DataFrame, reading: Reading, *within: str) -> pl
     copies = copies.with_columns(pl.struct(*identity_fields(copies), *within).alias(_IDENTITY))
     is_ready = pl.col("decision").ne_missing("pending")
     by_platform = by_word("termination_reason", is_platform_ending, pl.Boolean()).fill_null(False)
-    ranked = copies.sort(is_ready, by_platform, _POSITION)
+    ranked = copies.sort(is_ready, by_platform, *_size_of_run(records, reading), _POSITION)
     if reading.on_conflict == "refuse":
         _refuse_conflicts(copies)
     elif not within:  # A gate has taken the copy already, and has no input.grades.

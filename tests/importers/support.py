@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from typing import NamedTuple
+from uuid import UUID
 
 import polars as pl
 
@@ -87,3 +88,66 @@ def platform_steps():
     ]
     messages = [message | {"message_id": number} for number, message in enumerate(messages)]
     return [{"step_index": 0, "messages": messages[:2]}, {"step_index": 1, "messages": messages[2:]}]
+
+
+def harbor_trial(number, reward=1, exception=None, job="job", **fields):
+    """Write one Harbor result, and give its folder."""
+    name = f"sort__{number}"
+    trial = {
+        "schema_version": 1,
+        "id": str(UUID(int=number)),
+        "task_name": "sort",
+        "trial_name": name,
+        "config": {"job_id": "first"},
+        "agent_info": {"name": "coder"},
+        "verifier_result": None if reward is None else {"rewards": {"reward": reward}},
+        "exception_info": exception and {"exception_type": exception, "exception_message": "stopped"},
+    }
+    return write_json(f"{job}/{name}/result.json", trial | fields).parent
+
+
+def mini_trajectory(task, status="Submitted", patch="diff", folder="job", reply="ls"):
+    """Write one trajectory as mini-swe-agent 1 does."""
+    turns = [{"role": "user", "content": f"Mend {task}."}]
+    for prompt_tokens, observation in ((100, "a.py"), (125, patch)):
+        response = {"usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 5}}
+        response["choices"] = [{"message": {"reasoning": "Look first."}}]
+        turns.append({"role": "assistant", "content": reply, "extra": {"response": response}})
+        turns.append({"role": "user", "content": observation})
+    config = {"model": {"model_name": "small", "model_kwargs": {"api_key": CONFIGURED}}}
+    info = {"exit_status": status, "submission": patch, "config": config}
+    trajectory = {"info": info, "messages": turns, "trajectory_format": "mini-swe-agent-1", "instance_id": task}
+    return write_json(f"{folder}/{task}/{task}.traj.json", trajectory)
+
+
+def swe_trajectory(task, status="submitted", history=(), folder="job"):
+    """Write one trajectory as SWE-agent does."""
+    info = {"exit_status": status, "submission": "diff", "model_stats": {"tokens_sent": 900, "api_calls": 3}}
+    config = json.dumps({"agent": {"model": {"name": "small", "api_key": CONFIGURED}}})
+    trajectory = {"environment": "main", "trajectory": [], "history": list(history), "info": info}
+    return write_json(f"{folder}/{task}/{task}.traj", trajectory | {"replay_config": config})
+
+
+def swe_report(task, resolved, folder="job/logs", **fields):
+    return write_json(f"{folder}/{task}/report.json", {task: {"patch_exists": True, "resolved": resolved, **fields}})
+
+
+def gym_rollout(task, attempt=0, reward=1.0, prompt="Add 2 and 2.", response=(), **fields):
+    """One NeMo Gym rollout, with a tool call."""
+    tool = {"type": "function", "name": "add", "description": "Adds.", "parameters": {"type": "object"}}
+    output = [
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Use the tool."}]},
+        {"type": "function_call", "call_id": "call-1", "name": "add", "arguments": '{"x": 2}'},
+        {"type": "function_call_output", "call_id": "call-1", "output": "4"},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "4"}]},
+    ]
+    usage = {"input_tokens": 50, "output_tokens": 9}
+    return {
+        "responses_create_params": {"input": [{"role": "user", "content": prompt}], "tools": [tool]},
+        "response": {"model": "small", "output": output, "usage": usage} | dict(response),
+        "reward": reward,
+        "_ng_task_index": task,
+        "_ng_rollout_index": attempt,
+        "agent_ref": {"name": "sums"},
+        **fields,
+    }

@@ -8,6 +8,7 @@ import pytest
 from tests.importers.support import (
     CONFIGURED,
     FIXTURES,
+    gym_rollout,
     platform_object,
     platform_steps,
     read_json,
@@ -29,6 +30,7 @@ RECORDS = {
     "inspect": (LOG["samples"][0] | {"events": [], "events_data": None}, lambda samples: LOG | {"samples": samples}),
     "tau2": (simulation("a"), tau2_results),
     "verl": (read_jsonl(FIXTURES / "verl/2.jsonl")[0] | {"uid": "a"}, None),
+    "nemo_gym": (gym_rollout(0), None),
     "trajectory": (platform_object("a", steps=platform_steps()), None),
 }
 

@@ -112,3 +112,27 @@ def test_a_member_past_the_size_limit_is_refused(cli, monkeypatch):
 def test_a_log_with_no_samples_is_passed_over(run, copy):
     write_json(copy("inspect") / "sums.json", read_json(JSON) | {"samples": None})
     assert run("input").manifest["passed_over"] == {"sums.json": "an Inspect log with no samples"}
+
+
+def test_only_an_approver_s_stop_is_the_model_s_own_doing(run):
+    stop = {"type": "operator", "limit": 1}
+    approver = "Tool call approver requested termination."
+    log = log_with(
+        {"limit": stop | {"reason": approver}},
+        {"limit": stop, "events": [{"event": "sample_limit", "type": "operator", "message": approver}]},
+        {"limit": stop | {"reason": "Sample completed: interrupted by operator"}},
+        {"limit": stop},
+    )
+    assert run(log).column("ending") == ["done", "done", "discarded", "discarded"]
+
+
+def test_the_history_is_counted_once_and_tools_are_kept(run):
+    def called(span, prompt):
+        usage = {"input_tokens": 1, "input_tokens_cache_read": prompt - 1, "output_tokens": 5}
+        return {"event": "model", "model": "mockllm/model", "span_id": span, "output": {"usage": usage}}
+
+    sub_agent = {"event": "span_begin", "id": "helper", "type": "agent"}
+    events = [called(None, 100), sub_agent, called("helper", 20), called(None, 130)]
+    plain, delegating = run(log_with({}, {"events": events, "model_usage": {}})).admitted
+    assert (delegating["input_tokens"], delegating["billed_input_tokens"]) == (145, 250)
+    assert plain["tools"][0]["function"]["description"] == "Add two numbers."

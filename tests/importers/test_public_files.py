@@ -66,3 +66,19 @@ def test_verl(run, real):
 def test_tau_bench_needs_its_default_reason(run, cli, real):
     assert "input.default_reason" in refusal(cli("run", f"input.path={real / 'tau-bench'}"))
     assert run(real / "tau-bench", "input.default_reason=ENV_DONE").decisions["reward"].mean() == pytest.approx(0.42)
+
+
+def test_mini_swe_agent_is_graded_by_its_reports(run, real):
+    result = run(real / "mini-swe-agent")
+    assert (result.decisions.height, result.decisions["reward"].sum()) == (8, 5)
+    assert {each["messages"][-1]["role"] for each in result.admitted} == {"assistant"}
+
+
+def test_swe_agent_has_no_grades(cli, real):
+    assert "input.grades" in refusal(cli("run", f"input.path={real / 'swe-agent'}"))
+
+
+def test_nemo_gym(run, real):
+    result = run(real / "nemo-gym")
+    assert result.manifest["decisions"] == {"admitted": 20, "truncation": 5}
+    assert result.decisions["group_key"].drop_nulls().is_unique().all()

@@ -61,3 +61,30 @@ def test_a_large_document_however_it_is_saved(run, monkeypatch, saved):
     result = run(path)
     assert result.column("decision") == ["admitted"] * 1000 + ["invalid"]
     assert repr(result.admitted[-1]["cost"]) == repr(simulations[-1]["cost"])
+
+
+@pytest.mark.parametrize(("cause", "ending"), [("ContextWindowExceededError", "truncation"), ("APIError", "error")])
+def test_an_overflow_is_not_an_outage(run, cause, ending):
+    failed = simulation("b", "infrastructure_error") | {"reward_info": None, "info": {"error_type": cause}}
+    assert run(write_json("results.json", tau2_results([simulation("a"), failed]))).column("ending") == ["done", ending]
+
+
+def test_the_history_is_counted_once_and_tools_are_kept(run):
+    results = tau2_results([simulation("a")])
+    results["simulations"][0]["messages"][3]["usage"] = {"prompt_tokens": 17, "completion_tokens": 4}
+    results["info"]["environment_info"]["tool_defs"] = {"look_up": {"doc": "Finds.", "params": {"type": "object"}}}
+    (record,) = run(write_json("results.json", results)).admitted
+    assert (record["input_tokens"], record["billed_input_tokens"]) == (13, 27)
+    assert record["tools"][0]["function"] == {
+        "name": "look_up",
+        "description": "Finds.",
+        "parameters": {"type": "object"},
+    }
+
+
+def test_a_cut_off_simulation_file_costs_one_record(run):
+    write_json("job/results.json", tau2_results([]))
+    write_json("job/simulations/a.json", simulation("a"))
+    path = write_json("job/simulations/b.json", simulation("b"))
+    path.write_text(path.read_text()[:300])
+    assert run("job").column("decision") == ["admitted", "invalid"]

@@ -64,7 +64,7 @@ def test_trace_endings(run):
     }
 
 
-def test_a_trace_is_its_last_branch(run):
+def test_a_trace_s_messages_are_its_last_branch(run):
     record = run(TRACES).record(trajectory_id="plain")
     assert [message["content"] for message in record["messages"]] == ["Add two and two.", "4"]
     assert (record["token_ids"], record["loss_mask"]) == ([1, 2, 3, 4, 5], [0, 0, 0, 1, 1])
@@ -90,3 +90,63 @@ def test_a_prime_rl_run_gives_its_training_rollouts_once(run, tmp_path):
     result = run("job")
     assert result.column("row") == list(range(11, 21))
     assert "Evaluation episodes" in result.manifest["notes"][0]
+
+
+@pytest.mark.parametrize(("written", "ending"), [(64, "truncation"), (63, "error")])
+def test_an_empty_reply_at_the_end_of_the_budget_is_a_cut_off(run, copy, written, ending):
+    path = copy("verifiers/single") / "results.jsonl"
+    first = read_jsonl(path)[0]
+    empty = {"error": {"error": "EmptyModelResponseError"}, "token_usage": {"output_tokens": written}}
+    assert run(write_jsonl(path, [first, first | empty])).column("ending") == ["done", ending]
+
+
+def test_results_keep_their_tools_and_count_the_history_once(run):
+    admitted = run(FIXTURES / "verifiers/tools", "train_on_truncation=true").record(task_id="1")
+    usage = admitted["token_usage"]
+    assert admitted["input_tokens"] == usage["final_input_tokens"] < usage["input_tokens"]
+    assert admitted["billed_input_tokens"] == usage["input_tokens"]
+    assert admitted["tools"][0]["function"]["name"] == "add"
+
+
+def test_results_whose_history_was_rewritten_keep_every_sequence(run):
+    turns = [{"tokens": {"prompt_ids": prompt, "completion_ids": [9]}} for prompt in ([1, 2], [1, 3])]
+    output = read_jsonl(FIXTURES / "verifiers/single/results.jsonl")[0] | {"trajectory": turns}
+    sequences = run(write_jsonl("results.jsonl", [output])).admitted[0]["sequences"]
+    assert [each["token_ids"] for each in sequences] == [[1, 2, 9], [1, 3, 9]]
+
+
+def episode_with(**trace):
+    episode = read_jsonl(TRACES)[0]
+    episode["traces"][0] |= trace
+    return write_jsonl("traces.jsonl", [episode])
+
+
+def node(parent, token, *, sampled=True, **fields):
+    message = {"role": "assistant" if sampled else "user", "content": str(token)}
+    tokens = {"token_ids": [token], "mask": [sampled], "logprobs": [-token] * sampled}
+    return {"parent": parent, "message": message, **tokens, **fields}
+
+
+def test_every_branch_trains_and_a_shared_node_only_once(run):
+    tools = [{"type": "function", "name": "add", "description": "Adds.", "parameters": {"type": "object"}}]
+    unused_summary = node(1, 5, semantic_parents=[{"node": 1, "type": "compaction_attempt"}])
+    nodes = [node(None, 1, sampled=False, tools=tools), node(0, 2), node(1, 3), unused_summary, node(1, 4)]
+    (admitted,) = run(episode_with(nodes=nodes)).admitted
+    assert admitted["sequences"] == [
+        {"token_ids": [1, 2, 3], "loss_mask": [0, 1, 1], "logprobs": [0, -2, -3]},
+        {"token_ids": [1, 2, 4], "loss_mask": [0, 0, 1], "logprobs": [0, 0, -4]},
+    ]
+    assert admitted["tools"][0]["function"]["name"] == "add"
+
+
+@pytest.mark.parametrize(
+    ("errors", "ending"),
+    [
+        ([None, "This model's maximum context length is 64 tokens"], "truncation"),
+        (["prompt is too long: 70 tokens > 64 maximum", None], "done"),
+        ([None, "Request too large for small on tokens per min"], "done"),
+    ],
+)
+def test_a_context_overflow_on_the_last_call_is_a_cut_off(run, errors, ending):
+    calls = [{"error": error and {"type": "ProviderError", "message": error}} for error in errors]
+    assert run(episode_with(calls=calls), "train_on_truncation=true").column("ending") == [ending]

@@ -15,10 +15,10 @@ from pipeline.cli.progress import progress_line
 from pipeline.cli.terminal import show
 from pipeline.errors import AdmitError, Refused
 from pipeline.storage.atomic import written_aside
-from pipeline.wording import setting
+from pipeline.wording import command
 
 if TYPE_CHECKING:
-    from pipeline.sources.pull import Pull
+    from pipeline.sources.pull import PullCounts
 
 EPILOG = """\
 The API key comes from TRAJECTORY_API_KEY, and is written nowhere. TRAJECTORY_BASE_URL names another server.
@@ -82,7 +82,7 @@ def _explaining_failures(run: str, key: str) -> Iterator[None]:
     import trajectory
     from httpx2 import InvalidURL
 
-    from pipeline.sources.pull import hide
+    from pipeline.sources.pull import hide_key
 
     try:
         yield
@@ -95,23 +95,19 @@ def _explaining_failures(run: str, key: str) -> Iterator[None]:
     except Refused:
         raise
     except (trajectory.TrajectoryError, AdmitError) as error:
-        cause = hide(key, str(error))[:300].rstrip(".")
+        cause = hide_key(key, str(error))[:300].rstrip(".")
         raise AdmitError(f"The pull stopped: {cause}. What it fetched is kept; the same command resumes.") from None
 
 
-def _summary(pull: "Pull", out: Path) -> Iterator[str]:
-    from pipeline.sources.pull import is_ready
-
-    states = pull.states()
-    ready = [state for state in states if is_ready(state)]
+def _summary(counts: "PullCounts", out: Path) -> Iterator[str]:
     notes = {
-        "Not ready yet, and so pending until you pull again": len(states) - len(ready),
-        "Listed with no capture, and so saved without steps": sum(not state["has_steps"] for state in ready),
-        "No longer listed, and kept from an earlier pull": len(pull.unlisted),
+        "Not ready yet, and so pending until you pull again": counts.not_ready,
+        "Listed with no capture, and so saved without steps": counts.without_capture,
+        "No longer listed, and kept from an earlier pull": counts.no_longer_listed,
     }
-    yield f"Saved      {len(states):,} {'trajectory' if len(states) == 1 else 'trajectories'} in {out}"
+    yield f"Saved      {counts.saved:,} {'trajectory' if counts.saved == 1 else 'trajectories'} in {out}"
     yield from (f"Note       {note}: {count:,}." for note, count in notes.items() if count)
-    yield f"Next       admit run {setting('input.path', out)}"
+    yield f"Next       {command('run', f'input.path={out}')}"
 
 
 def main(arguments: list[str]) -> int:
@@ -137,9 +133,10 @@ def main(arguments: list[str]) -> int:
                 raise Refused(f"{out} holds something other than a pull of {options.run}. Use another --out.")
         pull.resume_from(journal)
         pull.fetch(evaluation=bool(options.eval_run), wait=options.wait)
-        if not pull.order:
+        counts = pull.counts()
+        if not counts.saved:
             raise Refused(f"The platform lists no trajectories for {options.run}. Check the ID, or pull again later.")
         with written_aside(out) as aside, aside.open("wb") as lines:
             lines.writelines(pull.lines())
-    show(_summary(pull, out))
+    show(_summary(counts, out))
     return 0

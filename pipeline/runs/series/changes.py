@@ -15,11 +15,11 @@ from pipeline.runs.manifest import InputEntry
 from pipeline.sources import scan
 from pipeline.sources.companion_files import current_hashes
 from pipeline.sources.files import BLOCK, MAX_RECORD_BYTES, InputFile, suffixes
+from pipeline.sources.importers import registry
 from pipeline.sources.json.text import CHUNK, last_line_end, layout_of, read_record
 from pipeline.sources.spans import HASH_BYTES, fingerprint
 
 _OWN_FORMATS = ("jsonl", "json", "parquet", "csv")
-_DOCUMENT_EXTENSIONS = ("json", "eval")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def is_imported(entry: InputEntry) -> bool:
 
 
 def _is_document(file: InputFile) -> bool:
-    return suffixes(file.path)[0] in _DOCUMENT_EXTENSIONS or file.hints.importer is not None
+    extension, _ = suffixes(file.path)
+    return extension == "json" or extension in registry.extensions("auto") or file.hints.importer is not None
 
 
 def _up_to_last_whole_line(file: InputFile) -> InputFile:

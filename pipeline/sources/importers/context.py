@@ -1,5 +1,6 @@
 """What an importer is given to read one file with."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from posixpath import basename
@@ -7,7 +8,7 @@ from typing import Any
 
 from pipeline.sources.companion_files import CompanionFiles
 from pipeline.sources.files import InputFile
-from pipeline.sources.importers.ids import run_id_from
+from pipeline.sources.importers.ids import content_id, run_id_from
 from pipeline.sources.importers.rows import SourceRow
 from pipeline.sources.json.text import encode
 from pipeline.sources.request import Request, dig
@@ -36,6 +37,7 @@ class ImportContext:
         self.notes: list[str] = []
         # Why the file turned out to hold no records.
         self.passed_over: str | None = None
+        self._times_seen: Counter[str] = Counter()
         every_path = chain.from_iterable(request.paths.values())
         self._paths_in_settings = [path for path in every_path if path not in _STANDARD_FIELDS]
 
@@ -57,6 +59,15 @@ class ImportContext:
             return label
         self.rows = chain([first], self.rows)
         return run_id_from(label, encode(first.value))
+
+    def rollout_id(self, rollout: Record) -> str:
+        """A `trajectory_id` for a tool that writes none. It is the same in a copy of the file, even a reordered one.
+
+        Two rollouts may be alike in every field, so each repeat gets a number.
+        """
+        made = content_id(rollout)
+        self._times_seen[made] += 1
+        return made if self._times_seen[made] == 1 else f"{made}-{self._times_seen[made]}"
 
     def companion_object(self, path: str, fields: Sequence[str] = ()) -> Record:
         """The object in a file that the tool may have written. Empty if there is none, or if it is damaged.

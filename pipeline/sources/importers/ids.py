@@ -31,9 +31,9 @@ def run_id_from(label: str, *content: object) -> str:
     return f"{label}@{digest(*content)[:12]}"
 
 
-def rollout_id(row: int, rollout: Record) -> str:
-    """A `trajectory_id` that is the same in a copy of the file, and differs for a repeat on another line."""
-    return xxhash.xxh3_64_hexdigest(encode(rollout), seed=row)
+def content_id(rollout: Record) -> str:
+    """Sixteen hex digits for a whole rollout. Much faster than `digest`, but the order of keys counts."""
+    return xxhash.xxh3_64_hexdigest(encode(rollout))
 
 
 def run_ids(label: str, jobs: Sequence[Job], pieces_of: Callable[[Job], Iterator[bytes]]) -> list[str]:

@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from posixpath import basename, dirname, relpath
 
 from pipeline.errors import Refused
@@ -29,7 +30,8 @@ class Listing:
 
     def pass_over(self, file: InputFile, reason: str) -> None:
         """Leave out a file that holds no records of its own, unless the user named that very file."""
-        if not file.named and self._files.pop(file.path, None):
+        if file.path in self._files and not file.named:
+            del self._files[file.path]
             self.passed_over[file.source] = reason
 
     def claim(self, file: InputFile, importer: str) -> None:
@@ -95,7 +97,7 @@ def lines_of(files: Iterable[InputFile]) -> Iterator[bytes]:
                     yield content
 
 
-def first_record(file: InputFile) -> Record:
-    """The object on a file's first line. Empty if there is none."""
-    found = read_record(next(lines_of([file]), b""))
-    return found if isinstance(found, dict) else {}
+def first_records(files: Iterable[InputFile]) -> Iterator[Record]:
+    """The objects on the first few lines of some files: enough that one malformed line doesn't hide their format."""
+    found = map(read_record, islice(lines_of(files), 3))
+    return (each for each in found if isinstance(each, dict))

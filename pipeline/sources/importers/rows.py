@@ -36,10 +36,8 @@ class Unusable(Exception):
     """One record can't be imported, for the reason given."""
 
 
-def convert_each(
-    rows: Iterable[SourceRow], convert: Callable[[int, Record], Iterable[Converted]]
-) -> Iterator[ImportedRow]:
-    """The records that `convert(row, value)` makes of each value, which may be none or several.
+def convert_each(rows: Iterable[SourceRow], convert: Callable[[Record], Iterable[Converted]]) -> Iterator[ImportedRow]:
+    """The records that `convert` makes of each value, which may be none or several.
 
     `convert` may take the tool's layout for granted: a value that makes it raise becomes one `invalid` record.
     """
@@ -48,7 +46,7 @@ def convert_each(
             yield ImportedRow(row, value)
             continue
         try:
-            converted = list(convert(row, value))
+            converted = list(convert(value))
         except Refused:
             raise
         except Unusable as fault:

@@ -8,7 +8,7 @@ from posixpath import basename, dirname
 from pipeline.sources.files import InputFile
 from pipeline.sources.importers import swe_bench
 from pipeline.sources.importers.context import ImportContext
-from pipeline.sources.importers.ids import run_ids
+from pipeline.sources.importers.ids import content_id, run_ids
 from pipeline.sources.importers.listing import Listing, first_bytes, folders_above, plain_name, whole_object
 from pipeline.sources.json.text import CHUNK
 from pipeline.vocabulary import Record
@@ -42,6 +42,11 @@ def task_of(file: InputFile) -> str:
     """The task that a trajectory's file is named after."""
     name = plain_name(file)
     return next((name.removesuffix(suffix) for suffix in _SUFFIXES if name.endswith(suffix)), name)
+
+
+def trajectory_id(task: str, trajectory: Record) -> str:
+    """A task that is run again in the same job gets a new file of the same name, which is a new rollout."""
+    return f"{task}@{content_id(trajectory)[:8]}"
 
 
 def select_jobs(listing: Listing, importer: str, suffix: str) -> list[SweJob]:

@@ -106,6 +106,7 @@ class _TrialSelection:
         self._trials: dict[InputFile, _Trial] = {}
         self._summaries: dict[InputFile, set[_Trial]] = {}
         self._written_job_id = cache(self._read_job_id)
+        # For the folders of jobs that wrote no id.
         self._made_job_ids: dict[str, str] = {}
         for file in listing.files:
             if plain_name(file) in _RESULT_NAMES:
@@ -117,6 +118,7 @@ class _TrialSelection:
             for file, trial in self._trials.items()
             if trial.content is not None and basename(dirname(file.path)) == trial.name
         }
+        self._job_folders_with_results = set(map(self._job_folder_above, self._finished_folders))
 
     def apply(self) -> None:
         jobs = {file: self._job_above(dirname(file.path), trial.id) for file, trial in self._trials.items()}
@@ -133,6 +135,7 @@ class _TrialSelection:
 
         for file, job in jobs.items():
             self._listing.set_run_id(file, job.id)
+            # The importer looks there for what the job says of all its trials.
             self._listing.set_companions(file, [f"{job.folder}/{next(iter(self._layout.job_ids))}"])
         self._choose_between_summaries_and_results()
         if self._summaries or unfinished or any(trial.content is not None for trial in self._trials.values()):
@@ -171,11 +174,14 @@ class _TrialSelection:
         return _Job(folder, self._written_job_id(folder) or made)
 
     def _job_above(self, trial_folder: str, first_trial: str) -> _Job:
+        return self._job_at(self._job_folder_above(trial_folder), first_trial)
+
+    def _job_folder_above(self, trial_folder: str) -> str:
         # People who archive a job often add or remove one level of folders.
         above = list(islice(folders_above(trial_folder), self._layout.depth + 1))
         with_id = next((folder for folder in above if self._written_job_id(folder)), None)
         usual = above[: self._layout.depth] or [trial_folder]
-        return self._job_at(with_id or usual[-1], first_trial)
+        return with_id or usual[-1]
 
     def _unfinished_folders(self) -> dict[str, InputFile]:
         """The folders of trials that have no result, each with the one of its files that will stand for it."""
@@ -214,9 +220,8 @@ class _TrialSelection:
         has_trial_files = any(name in layout.start_files or name.split("/")[0] in layout.log_folders for name in files)
         if not has_trial_files or not layout.trial_name.fullmatch(basename(folder)):
             return False
-        job_folder = self._job_above(folder, basename(folder)).folder
-        has_finished_sibling = any(other.startswith(f"{job_folder}/") for other in self._finished_folders)
-        return self._written_job_id(job_folder) is not None or has_finished_sibling
+        job_folder = self._job_folder_above(folder)
+        return job_folder in self._job_folders_with_results or self._written_job_id(job_folder) is not None
 
     def _choose_between_summaries_and_results(self) -> None:
         """A summary is read only if it has a trial with no whole result, and then in place of those that it repeats."""

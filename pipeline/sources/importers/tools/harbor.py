@@ -96,14 +96,14 @@ class Harbor(Importer):
         here = dirname(context.file.path)
         run_id = context.run_id(self.name)
 
-        def from_own_file(_: int, trial: Record) -> Iterator[Converted]:
+        def from_own_file(trial: Record) -> Iterator[Converted]:
             yield _convert(context, trial, here, run_id)
 
-        def from_summary(_: int, trial: Record) -> Iterator[Converted]:
+        def from_summary(trial: Record) -> Iterator[Converted]:
             yield _convert(context, trial, f"{here}/{basename(trial['trial_name'])}", run_id)
 
         if context.file.hints.importer:
-            yield from convert_each([SourceRow(1, {})], lambda *_: [_without_result(context, run_id)])
+            yield from convert_each([SourceRow(1, {})], lambda _: [_without_result(context, run_id)])
         for each in context.rows:
             if not isinstance(each.value, dict) or not _LAYOUT.is_summary(each.value):
                 yield from convert_each([each], from_own_file)

@@ -125,7 +125,7 @@ class _Log:
                 f"It has: {', '.join(seen)}."
             )
 
-    def _convert(self, _: int, sample: Record) -> Iterator[Converted]:
+    def _convert(self, sample: Record) -> Iterator[Converted]:
         scores = _scores(sample)
         outcome = _outcome(sample)
         attachments = sample.get("attachments") or dig(sample, "transcript.content") or {}

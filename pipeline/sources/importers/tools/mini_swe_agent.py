@@ -13,7 +13,7 @@ from pipeline.sources.files import InputFile
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
 from pipeline.sources.importers.context import NO_RESULT
 from pipeline.sources.importers.listing import plain_name, whole_object
-from pipeline.sources.importers.swe_jobs import grade_fields, select_jobs, task_of
+from pipeline.sources.importers.swe_jobs import grade_fields, select_jobs, task_of, trajectory_id
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -67,7 +67,7 @@ class MiniSweAgent(Importer):
         if context.file.hints.importer:
             for row, prediction in _never_started(context.file).items():
                 yield ImportedRow(row, _without_trajectory(prediction, run_id), "error")
-        yield from convert_each(context.rows, lambda _, trajectory: [_convert(context, trajectory, run_id)])
+        yield from convert_each(context.rows, lambda trajectory: [_convert(context, trajectory, run_id)])
 
 
 def _never_started(predictions: InputFile) -> dict[int, Record]:
@@ -104,7 +104,7 @@ def _convert(context: ImportContext, trajectory: Record, run_id: str) -> Convert
         ending = "truncation" if is_context_overflow(error) else ending
     messages = _messages(trajectory["messages"], info)
     fields = {
-        "trajectory_id": task,
+        "trajectory_id": trajectory_id(task, trajectory),
         "termination_reason": reason,
         **grade_fields(context, task, has_patch=bool(info.get("submission"))),
         "status": "running" if reason is None else None,

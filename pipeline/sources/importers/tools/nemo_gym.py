@@ -12,7 +12,7 @@ from pipeline.conversations.tools import to_tools
 from pipeline.conversations.turns import SequenceBuilder
 from pipeline.conversations.usage import CallUsage, TokenCounts, from_sums, token_counts
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, Unusable, convert_each
-from pipeline.sources.importers.ids import digest, rollout_id, run_id_from
+from pipeline.sources.importers.ids import digest, run_id_from
 from pipeline.sources.importers.listing import plain_name
 from pipeline.sources.importers.rows import SourceRow
 from pipeline.sources.json.text import encode, read_record
@@ -110,7 +110,7 @@ class _Job:
         self._tasks[str(index)] = _Task(f"{index}-{prompt[:8]}", dig(rollout, "response.model"))
         return self._tasks[str(index)]
 
-    def convert(self, row: int, rollout: Record) -> Iterator[Converted]:
+    def convert(self, rollout: Record) -> Iterator[Converted]:
         request = rollout.get(_REQUEST) or {}
         response = rollout.get("response") or {}
         if not response and _FAILURE_CLASS not in rollout:
@@ -119,8 +119,10 @@ class _Job:
         replies = to_messages(items)
         outcome = _outcome(rollout, response)
         task = self._task_of(rollout)
+        attempt = _attempt_id(rollout) or self._context.rollout_id(rollout)
         fields = {
-            "trajectory_id": _attempt_id(rollout) or rollout_id(row, rollout),
+            # A retry that succeeds later is no copy of the failure.
+            "trajectory_id": f"{attempt}-failed" if _FAILURE_CLASS in rollout else attempt,
             "termination_reason": outcome.reason,
             "reward": rollout.get("reward"),
             "run_id": self._run_id,

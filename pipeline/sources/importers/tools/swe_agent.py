@@ -12,7 +12,7 @@ from pipeline.sources.files import InputFile
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
 from pipeline.sources.importers.context import NO_RESULT
 from pipeline.sources.importers.listing import plain_name
-from pipeline.sources.importers.swe_jobs import grade_fields, select_jobs, task_of
+from pipeline.sources.importers.swe_jobs import grade_fields, select_jobs, task_of, trajectory_id
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -71,7 +71,7 @@ class SweAgent(Importer):
         run_id = context.run_id(self.name)
         if context.file.hints.importer:
             yield _without_trajectory(context, run_id)
-        yield from convert_each(context.rows, lambda _, trajectory: [_convert(context, trajectory, run_id)])
+        yield from convert_each(context.rows, lambda trajectory: [_convert(context, trajectory, run_id)])
 
 
 def _without_trajectory(context: ImportContext, run_id: str) -> ImportedRow:
@@ -92,7 +92,7 @@ def _convert(context: ImportContext, trajectory: Record, run_id: str) -> Convert
     ending = None if reason is None else _ENDINGS.get(_SUBMITTED_FOR_IT.sub(r"\1", reason), "error")
     stats = info.get("model_stats") or {}
     fields = {
-        "trajectory_id": task,
+        "trajectory_id": trajectory_id(task, trajectory),
         "termination_reason": reason,
         **grade_fields(context, task, has_patch=bool(info.get("submission"))),
         "status": "running" if reason is None else None,

@@ -85,7 +85,7 @@ def _run_id(header: Record, first: SourceRow | None) -> str:
     return run_id_from("tau2", began, dig(header, "info.agent_info.llm"))
 
 
-def _convert(context: ImportContext, header: Record, run_id: str, _: int, simulation: Record) -> Iterator[Converted]:
+def _convert(context: ImportContext, header: Record, run_id: str, simulation: Record) -> Iterator[Converted]:
     reason = simulation["termination_reason"]
     failure = ": ".join(
         str(each) for each in (dig(simulation, "info.error_type"), dig(simulation, "info.error")) if each

@@ -94,14 +94,14 @@ class TerminalBench(Importer):
         # A run's name is the user's choice, and need not be unique.
         run_id = run_id_from(str(metadata.get("run_id") or self.name), context.run_id(self.name))
 
-        def from_own_file(_: int, trial: Record) -> Iterator[Converted]:
+        def from_own_file(trial: Record) -> Iterator[Converted]:
             yield _convert(context, trial, here, run_id, metadata)
 
-        def from_summary(_: int, trial: Record) -> Iterator[Converted]:
+        def from_summary(trial: Record) -> Iterator[Converted]:
             below = "/".join(basename(str(trial.get(name))) for name in ("task_id", "trial_name"))
             yield _convert(context, trial, f"{here}/{below}", run_id, metadata)
 
-        def without_result(*_: object) -> Iterator[Converted]:
+        def without_result(_: Record) -> Iterator[Converted]:
             folder = _LAYOUT.folder_of(context.file)
             trial = {"trial_name": basename(folder), "task_id": _TRIAL_NAME.sub(r"\g<task>", basename(folder))}
             if _has_finished(context.companion_object(metadata_path, ["end_time", "resumed_at"])):

@@ -31,7 +31,7 @@ class Trajectory(Importer):
                 yield from convert_each([each], _convert)
 
 
-def _convert(_: int, trajectory: Record) -> Iterator[Converted]:
+def _convert(trajectory: Record) -> Iterator[Converted]:
     given = _distinct_messages(trajectory.get("steps") or [])
     added = {
         "model": trajectory.get("model_id"),

@@ -13,8 +13,8 @@ from pipeline.conversations.turns import SequenceBuilder
 from pipeline.conversations.usage import CallUsage, TokenCounts, from_sums, token_counts
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
 from pipeline.sources.importers.context import UNRECORDED
-from pipeline.sources.importers.ids import digest, rollout_id, run_id_from, run_ids
-from pipeline.sources.importers.listing import by_folder, first_record, lines_of, plain_name
+from pipeline.sources.importers.ids import digest, run_id_from, run_ids
+from pipeline.sources.importers.listing import by_folder, first_records, lines_of, plain_name
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -57,7 +57,7 @@ class VerifiersResults(Importer):
             results = [file for file in files if plain_name(file).endswith(".jsonl")]
             if not metadata:
                 results = [file for file in results if plain_name(file).startswith("results")]
-            if results and self.recognises(first_record(results[0])):
+            if any(map(self.recognises, first_records(results))):
                 jobs.append(results)
                 for file in metadata:
                     listing.pass_over(file, "the metadata of verifiers results")
@@ -72,7 +72,7 @@ class VerifiersResults(Importer):
         run_id = run_id_from(str(environment or self.name), context.run_id(self.name), settings)
         budget = _first_of(metadata, _BUDGETS)
 
-        def convert(row: int, output: Record) -> Iterator[Converted]:
+        def convert(output: Record) -> Iterator[Converted]:
             completion = _messages(output["completion"], "assistant")
             turns = sum(each["role"] == "assistant" for each in completion)
             counts = _counts(output, turns)
@@ -83,7 +83,7 @@ class VerifiersResults(Importer):
             if task is None:  # The oldest layout's `id` is a position, which different problems share.
                 task = digest(output["prompt"], output.get("answer"), output.get("info"))
             fields = {
-                "trajectory_id": rollout_id(row, output),
+                "trajectory_id": context.rollout_id(output),
                 "termination_reason": outcome.reason,
                 "reward": output.get("reward"),
                 "run_id": run_id,

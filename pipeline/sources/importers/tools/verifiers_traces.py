@@ -70,7 +70,7 @@ class VerifiersTraces(Importer):
         run_id = context.run_id(self.name)
         wants_evaluation = _work_of(context.file.path) == "eval"
 
-        def convert(_: int, episode: Record) -> Iterator[Converted]:
+        def convert(episode: Record) -> Iterator[Converted]:
             if dig(episode, "run.work.type") == "eval" and not wants_evaluation:
                 context.note("Evaluation episodes of a prime-rl training run were passed over, so that none trains.")
                 return

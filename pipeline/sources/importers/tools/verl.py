@@ -7,8 +7,8 @@ from itertools import groupby
 from pipeline.conversations.messages import Message, message
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
 from pipeline.sources.importers.context import UNRECORDED
-from pipeline.sources.importers.ids import digest, rollout_id, run_ids
-from pipeline.sources.importers.listing import by_folder, first_record, lines_of, plain_name
+from pipeline.sources.importers.ids import digest, run_ids
+from pipeline.sources.importers.listing import by_folder, first_records, lines_of, plain_name
 from pipeline.sources.importers.rows import SourceRow
 from pipeline.vocabulary import Record
 
@@ -33,7 +33,7 @@ class Verl(Importer):
 
     def select(self, listing: Listing) -> None:
         folders = by_folder(file for file in listing.files if _STEP_FILE.fullmatch(plain_name(file)))
-        jobs = [files for files in folders.values() if self.recognises(first_record(files[0]))]
+        jobs = [files for files in folders.values() if any(map(self.recognises, first_records(files)))]
         for files, run_id in zip(jobs, run_ids(self.name, jobs, lines_of), strict=True):
             for file in files:
                 listing.set_run_id(file, run_id)
@@ -42,14 +42,14 @@ class Verl(Importer):
         run_id = context.run_id(self.name)
         context.note_no_endings(self.name)
 
-        def convert(row: int, given: Record) -> Iterator[Converted]:
+        def convert(given: Record) -> Iterator[Converted]:
             uid = _uid(given)
             group = uid["group"] if uid else given.get("uid", given.get("group_id"))
             task = given.get("task_id", group)
             numbers = {name: each for name, each in given.items() if isinstance(each, float | int)}
             segments = (*given.get("earlier_segments", ()), given)
             fields = {
-                "trajectory_id": uid["session"] if uid else rollout_id(row, given),
+                "trajectory_id": uid["session"] if uid else context.rollout_id(given),
                 "termination_reason": UNRECORDED,
                 "reward": given["score"],
                 "run_id": run_id,

@@ -1,62 +1,15 @@
 """Harbor and terminal-bench, which write a folder for each trial."""
 
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.importers.support import CONFIGURED, FIXTURES, call, read_json, write_json
+from tests.importers.support import FIXTURES, harbor_trial, read_json, write_json
 from tests.support import record, refusal, write_jsonl
 
 TRIALS = {"harbor": ("job/passed", "result.json", 8), "terminal_bench": ("run/sort/sort.1-of-3.run", "results.json", 6)}
-
-
-def test_harbor_endings(run):
-    result = run(FIXTURES / "harbor", "input.keep=[trial_name]")
-    assert result.by("trial_name", "termination_reason", "decision", "reward") == {
-        "passed": ("completed", "admitted", 1),
-        "failed": ("completed", "admitted", 0),
-        "other-model": ("completed", "admitted", 1),
-        "late": ("AgentTimeoutError", "timeout", 1),
-        "full": ("ContextWindowExceededError", "truncation", 0),
-        "cancelled": ("CancelledError", "discarded", None),
-        "slow-verifier": ("VerifierTimeoutError", "error", None),
-        "steps": ("OutputTokenExceededError", "truncation", 0.5),
-    }
-    groups = result.by("trial_name", "group_key")
-    assert groups["passed"] == groups["failed"] != groups["other-model"]
-
-
-def test_harbor_conversations_and_tokens(run):
-    result = run(FIXTURES / "harbor", "train_on_truncation=true")
-    passed, steps = result.record(trial_name="passed"), result.record(trial_name="steps")
-    assert passed["messages"][2:] == [
-        {"role": "assistant", "content": "Sorting.", "tool_calls": [call("shell", {"command": "sort a"})]},
-        {"role": "tool", "content": "1\n2", "tool_call_id": "call-1"},
-        {"role": "assistant", "content": "Done."},
-    ]
-    assert (passed["loss_mask"], passed["logprobs"]) == ([0, 0, 1, 0, 1], [0, 0, -0.5, 0, -0.25])
-    assert (passed["task_id"], passed["source_task_id"]) == ("sort", {"path": "tasks/sort"})
-    assert (len(steps["messages"]), steps["output_tokens"]) == (3, 14)
-
-
-def test_turns_that_do_not_continue_each_other_give_no_token_lists(run):
-    trial = read_json(FIXTURES / "harbor/job/passed/result.json")
-    trial["agent_result"]["rollout_details"][0]["prompt_token_ids"][1] = [9, 9]
-    assert "token_ids" not in run(write_json("result.json", trial)).admitted[0]
-
-
-def test_harbor_rewards_without_a_main_one_need_a_choice(run, copy):
-    path = copy("harbor") / "job/passed/result.json"
-    write_json(path, read_json(path) | {"verifier_result": {"rewards": {"speed": 0.25, "style": 0.5}}})
-    assert "input.scorer" in run("input").by("source", "detail")["job/passed/result.json"]
-    assert run(path, "input.scorer=style").column("reward") == [0.5]
-
-
-def test_keep_carries_only_the_named_part_of_the_configuration(run):
-    part = run(FIXTURES / "harbor", "input.keep=[config.task.path]")
-    assert set(part.column("config.task.path")) == {"tasks/sort"}
-    assert CONFIGURED not in str(part.admitted)
-    assert CONFIGURED in str(run(FIXTURES / "harbor", "input.keep=[config]").admitted[0]["config"])
 
 
 def test_terminal_bench(run):
@@ -168,3 +121,81 @@ def test_an_empty_file_with_a_result_s_name_does_not_hide_its_neighbours(run):
     write_jsonl("mine/sessions/a.jsonl", [record()])
     write_jsonl("mine/results.json", [])
     assert run("mine").by("source", "decision") == {"results.json": "invalid", "sessions/a.jsonl": "admitted"}
+
+
+def start_harbor_trial(number, file="config.json"):
+    config = {"task": {"path": "tasks/sort"}, "trial_name": f"sort__{number}", "job_id": "first"}
+    return write_json(f"job/sort__{number}/{file}", config | {"agent": {"name": "coder"}})
+
+
+@pytest.mark.parametrize(("finished_at", "decision"), [("2026-01-01T00:00:00", "error"), (None, "pending")])
+def test_a_harbor_trial_with_no_result_is_a_record(run, finished_at, decision):
+    write_json("job/result.json", {"id": "first", "n_total_trials": 4, "stats": {}, "finished_at": finished_at})
+    write_json("job/config.json", {"job_name": "first"})
+    start_harbor_trial(0)
+    harbor_trial(0)
+    start_harbor_trial(1)
+    start_harbor_trial(2).write_text("{")
+    start_harbor_trial(3, "trial.log")
+    write_jsonl("job/sort__3/agent/session.jsonl", [record()])
+    write_json("job/notes/config.json", {"theme": "dark"})
+    Path("job/latest").symlink_to("sort__3")
+    result = run("job")
+    assert result.column("decision") == ["admitted", decision, decision, decision]
+    assert result.decisions.select("run_id", "task_id").unique().rows() == [("first", "sort")]
+    assert result.column("group_id")[:2] == ["coder", "coder"]
+    assert run("job/*/*.json").decisions.height == 3
+
+
+def test_a_copy_of_a_job_in_progress_adds_no_unfinished_trial(run):
+    write_json("job/result.json", {"id": "first", "n_total_trials": 1, "stats": {}})
+    start_harbor_trial(0)
+    shutil.copytree("job", "backup")
+    harbor_trial(0)
+    assert run("[backup,job]").column("decision") == ["admitted"]
+
+
+@pytest.mark.parametrize(
+    ("times", "decision"),
+    [
+        ({"end_time": "2026-02"}, "error"),
+        ({}, "pending"),
+        ({"end_time": "2026-02", "resumed_at": "2026-03"}, "pending"),
+    ],
+)
+def test_a_terminal_bench_trial_with_no_result_is_a_record(run, copy, times, decision):
+    folder = copy("terminal_bench") / "run"
+    write_json(folder / "run_metadata.json", read_json(folder / "run_metadata.json") | {"end_time": None} | times)
+    write_json(folder / "zip/zip.1-of-3.run/panes/pre-agent.txt", "$")
+    result = run("input")
+    assert result.by("task_id", "decision", "model")["zip"] == (decision, "local/small")
+    assert result.decisions["run_id"].n_unique() == 1
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+def test_a_cut_off_result_that_begins_with_its_version_costs_one_record(run, indent):
+    harbor_trial(0)
+    path = harbor_trial(1) / "result.json"
+    path.write_text(json.dumps(read_json(path), indent=indent)[:200])
+    assert run("job").column("decision") == ["admitted", "invalid"]
+
+
+def test_breaking_terminal_bench_s_reply_format_is_the_model_s_own_zero(run):
+    trial = {"id": "a", "task_id": "sort", "is_resolved": False, "failure_mode": "fatal_llm_parse_error"}
+    assert run(write_json("results.json", trial)).by("ending", "training_reward") == {"done": 0}
+
+
+def test_terminal_bench_counts_the_history_once(run, copy):
+    trial = copy("terminal_bench") / "run/sort/sort.1-of-3.run"
+    assert run(trial).column("input_tokens") == [None]
+    log = trial / "agent-logs/episode-1/debug.json"
+    write_json(log, read_json(log) | {"original_response": json.dumps({"usage": {"total_tokens": 42}})})
+    (admitted,) = run(trial).admitted
+    assert (admitted["input_tokens"], admitted["billed_input_tokens"]) == (30, admitted["total_input_tokens"])
+
+
+def test_what_a_run_writes_when_it_ends_changes_no_trial_s_fingerprint(cli, copy):
+    path = copy("terminal_bench") / "run/run_metadata.json"
+    cli("run", "input.path=input", "output.dir=out")
+    write_json(path, read_json(path) | {"end_time": "2027-01-01", "accuracy": 0.25})
+    assert "already there" in cli("run", "input.path=input", "output.dir=out").out
