@@ -138,6 +138,26 @@ def write_trajectory(folder, count):
     support.write_jsonl(folder / "run.jsonl", objects)
 
 
+def write_nemo_gym(folder, count):
+    rollouts = (lengthened(support.gym_rollout(n // GROUP, n % GROUP), "4", n) for n in range(count))
+    support.write_jsonl(folder / "rollouts.jsonl", rollouts)
+
+
+def write_mini_swe_agent(folder, count):
+    for number in range(count):
+        path = support.mini_trajectory(f"task-{number}", folder=folder, reply=prose(number))
+        trajectory = support.read_json(path)
+        support.write_json(path, trajectory | {"messages": trajectory["messages"] * 8})
+        support.swe_report(f"task-{number}", True, folder / "logs")
+
+
+def write_swe_agent(folder, count):
+    for number in range(count):
+        history = [{"role": role, "content": prose(number)} for role in ("user", "assistant") * 8]
+        support.swe_trajectory(f"task-{number}", history=history, folder=folder)
+        support.swe_report(f"task-{number}", True, folder / "logs")
+
+
 # The writer, and the usual number of records.
 INPUTS = {
     "verifiers": (write_verifiers, 2000),
@@ -149,6 +169,9 @@ INPUTS = {
     "tau2": (write_tau2, 500),
     "verl": (write_verl, 4000),
     "trajectory": (write_trajectory, 2000),
+    "nemo_gym": (write_nemo_gym, 2000),
+    "mini_swe_agent": (write_mini_swe_agent, 300),
+    "swe_agent": (write_swe_agent, 300),
 }
 
 

@@ -11,12 +11,10 @@ from typing import Any, TypedDict, cast
 
 from pipeline.conversations.messages import from_json_text
 from pipeline.values import plain
+from pipeline.vocabulary import TOKEN_FIELDS
 
 # Every field that `sequences_of` reads.
-TOKEN_FIELDS = (
-    "token_ids", "loss_mask", "logprobs", "prompt_ids", "completion_ids", "completion_mask", "completion_logprobs",
-    "sequences", "input_tokens", "output_tokens",
-)  # fmt: skip
+FIELDS_READ_FOR_TOKENS = (*TOKEN_FIELDS, "completion_logprobs", "input_tokens", "output_tokens")
 NO_TOKEN_TRAINS = "no token trains"
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.conversations.sequences import TOKEN_FIELDS
+from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
 from pipeline.values import as_json, plain
 from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, Record
 
@@ -23,7 +23,7 @@ from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, Record
 FieldType = pl.DataType | None
 
 # Fields that hold quantities by definition, so that 1 and 1.0 are the same in them.
-_QUANTITIES = frozenset({"reward", "reward_components", *COUNT_FIELDS, *TOKEN_FIELDS, *ADDED_COLUMNS})
+_QUANTITIES = frozenset({"reward", "reward_components", *COUNT_FIELDS, *FIELDS_READ_FOR_TOKENS, *ADDED_COLUMNS})
 _SCALAR_TYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64(), bool: pl.Boolean()}
 _NULL = pl.Null()
 _LARGEST_EXACT_FLOAT = 2**53
@@ -131,7 +131,7 @@ class FieldTypes:
         mapped = {name: path for name, path in (columns or {}).items() if isinstance(path, str)}
         self._quantities = _QUANTITIES.union(mapped[name] for name in _QUANTITIES.intersection(mapped))
         # The fields that may hold token lists.
-        self.token_fields = {mapped.get(name, name) for name in TOKEN_FIELDS}
+        self.token_fields = {mapped.get(name, name) for name in FIELDS_READ_FOR_TOKENS}
         self.types: dict[str, FieldType] = {}
 
     def observe(self, records: Sequence[Record]) -> None:

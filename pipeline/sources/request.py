@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from pipeline.conversations.sequences import TOKEN_FIELDS
+from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
 from pipeline.sources.json.text import parse
 from pipeline.vocabulary import COMPONENT, ORDER, SCALAR_FIELDS, Record, kept_name
 
@@ -78,7 +78,7 @@ def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
         components,
         keep,
         ids=tuple(sorted(ids)),
-        token_paths=_mapped(TOKEN_FIELDS, reading.columns),
+        token_paths=_mapped(FIELDS_READ_FOR_TOKENS, reading.columns),
         messages_path=_mapped(["messages"], reading.columns).get("messages"),
         marks_messages=reading.on_conflict == "latest",
         measures=measures,

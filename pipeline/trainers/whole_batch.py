@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from pipeline.conversations.sequences import TOKEN_FIELDS, token_count
+from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS, token_count
 from pipeline.errors import Refused
 from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.rendering import Tokenizer, Unrenderable, has_reply, render
@@ -108,7 +108,7 @@ class WholeBatch:
 
     @cached_property
     def _recorded_rows(self) -> list[list[Row]]:
-        return [rows_of(fields) for fields in self.fields(TOKEN_FIELDS)]
+        return [rows_of(fields) for fields in self.fields(FIELDS_READ_FOR_TOKENS)]
 
     @cached_property
     def _rows_without_tokenizer(self) -> BatchRows:

@@ -58,8 +58,8 @@ def plain_name(file: InputFile) -> str:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """The folders that hold a path, nearest first."""
-    while "/" in path:
+    """The folders that hold a path, nearest first. In an object store the last is the bucket."""
+    while "/" in path.rpartition("://")[2]:
         path = path.rpartition("/")[0]
         yield path
 

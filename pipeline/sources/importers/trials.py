@@ -44,8 +44,9 @@ class TrialLayout:
     job_ids: dict[str, str]
     # The other files in a job's folder.
     job_files: tuple[str, ...]
-    # How many folders a trial's lies below its job's, and a pattern for its name.
+    # How many folders a trial's usually lies below its job's, and how many it may.
     depth: int
+    max_depth: int
     trial_name: re.Pattern[str]
     log_folders: frozenset[str]
     # What a trial that has started has in its folder, besides logs. These files don't change as it goes on.
@@ -177,8 +178,7 @@ class _TrialSelection:
         return self._job_at(self._job_folder_above(trial_folder), first_trial)
 
     def _job_folder_above(self, trial_folder: str) -> str:
-        # People who archive a job often add or remove one level of folders.
-        above = list(islice(folders_above(trial_folder), self._layout.depth + 1))
+        above = list(islice(folders_above(trial_folder), self._layout.max_depth))
         with_id = next((folder for folder in above if self._written_job_id(folder)), None)
         usual = above[: self._layout.depth] or [trial_folder]
         return with_id or usual[-1]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from pipeline.conversations.sequences import TOKEN_FIELDS
+from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
 from pipeline.sources.measures.records import token_fields
 from pipeline.sources.measures.token_checks import check_tokens
 from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
@@ -82,7 +82,7 @@ def _sequence_facts(sequences: pl.Series) -> pl.Series:
 def _first_alike(table: pl.DataFrame) -> pl.Series:
     """For each row of token fields, the position of the first row whose check must have the same outcome."""
     position = pl.int_range(pl.len(), dtype=pl.UInt32)
-    names = [name for name in table.columns if name in TOKEN_FIELDS]
+    names = [name for name in table.columns if name in FIELDS_READ_FOR_TOKENS]
     if not all(_is_comparable(name, table.schema[name]) for name in names):
         return table.select(position).to_series()
     facts = {str(number): fact for number, fact in enumerate(_facts(table.select(names)))}

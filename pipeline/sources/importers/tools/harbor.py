@@ -48,6 +48,7 @@ _LAYOUT = TrialLayout(
     job_ids={"result.json": "id"},
     job_files=("config.json", "lock.json"),
     depth=1,
+    max_depth=1,
     trial_name=re.compile(r".+__\w+"),
     log_folders=frozenset({"agent", "user-agent", "verifier", "artifacts", "steps"}),
     start_files=("config.json", "lock.json", "exception.txt", "trial.log"),

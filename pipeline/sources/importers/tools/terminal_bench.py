@@ -56,6 +56,7 @@ _LAYOUT = TrialLayout(
     job_ids={_METADATA: "uuid", "results.json": "id"},
     job_files=(_METADATA,),
     depth=2,
+    max_depth=3,
     trial_name=_TRIAL_NAME,
     log_folders=frozenset({"agent-logs", "sessions", "panes"}),
     start_files=("panes/pre-agent.txt", "commands.txt"),
