@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import Gate, open_run
+from pipeline import FailureLimitExceeded, Gate, open_run
 from tests.support import record, refusal
 
 HERE = Path(__file__).parent
@@ -43,3 +43,56 @@ def test_a_newer_format_asks_for_an_upgrade(cli, run):
     manifest = Path(run, "manifest.json")
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
     assert "Upgrade Admit" in refusal(cli("eval", run))
+
+
+def stored(name, *, with_input=False):
+    """A copy of a stored folder. `with_input` points it at the rollouts, as on the machine that made it."""
+    shutil.copytree(HERE / name, name)
+    if with_input:
+        rollouts = shutil.copytree(HERE / "rollouts", Path("rollouts").absolute())
+        for manifest in Path(name).rglob("manifest.json"):
+            manifest.write_text(manifest.read_text().replace("/data/rollouts", str(rollouts)))
+    return name
+
+
+@pytest.mark.parametrize("name", ["sweep/1", "tripped", "parquet"])
+@pytest.mark.parametrize("command", [("explain", "a1"), ("eval",), ("report",), ("sql", "from groups")])
+def test_every_kind_of_run_answers_without_its_input(cli, name, command):
+    assert cli(command[0], stored(name), *command[1:]).code == 0
+
+
+def test_a_sweep_opens_and_its_winner_gets_its_payload(cli):
+    sweep = open_run(stored("sweep", with_input=True))
+    assert sweep.sql("select train_on_truncation, admitted from runs order by run").rows() == [(False, 3), (True, 4)]
+    assert cli("report", "sweep").code == cli("diff", "sweep/0", "sweep/1").code == 0
+    assert sweep.sql("select error from records where run = '0' and trajectory_id = 'b2'").item() == "sandbox lost"
+    (from_input,) = open_run("sweep/1").batches()
+    assert cli("export", "sweep/1", "--to=batches").code == 0
+    (copied,) = open_run("sweep/1").batches()
+    assert copied.to_dicts() == from_input.to_dicts()
+    assert [each["messages"][1]["content"] for each in copied.to_dicts()] == ["4", "5", "Let me", "four"]
+
+
+def test_the_command_that_made_a_sweep_still_finds_it(cli):
+    stored("sweep", with_input=True)
+    again = cli("sweep", "input.path=rollouts/chat.jsonl", "output.dir=sweep", "train_on_truncation=false,true")
+    assert "2 had finished before" in again.out
+
+
+def test_without_its_input_a_record_is_refused_in_plain_words(cli):
+    assert "chat.jsonl is gone" in refusal(cli("export", stored("sweep/0"), "--to=batches"))
+
+
+def test_a_tripped_run_keeps_its_trip_and_gives_no_batches(cli):
+    run = open_run(stored("tripped"))
+    (trip,) = run.manifest["trips"]
+    assert (trip["run_id"], trip["rule"], trip["trajectory_id"]) == ("night", "max_failures", "c2")
+    assert run.decisions["decision"].to_list() == ["withheld"] * 2 + ["error"] * 3
+    with pytest.raises(FailureLimitExceeded, match="max_failures"):
+        next(run.batches())
+
+
+def test_a_parquet_run_gives_its_batches_and_any_record(cli):
+    run = open_run(stored("parquet", with_input=True))
+    assert [batch.records["token_ids"].to_list() for batch in run.batches()] == [[[5, 6, 7], [5, 6, 8]], [[5, 6, 10]]]
+    assert run.sql("select token_ids from records where decision = 'timeout'").item().to_list() == [5, 6, 9]

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -9,7 +10,7 @@ from pipeline import Refused, open_run
 from pipeline.runs import destination
 from pipeline.storage import s3
 from tests.integrations.s3_server import forbidding_server, s3_server
-from tests.support import SAMPLE, read_jsonl, refusal
+from tests.support import SAMPLE, read_jsonl, record, refusal
 
 
 @pytest.fixture(scope="module")
@@ -147,3 +148,85 @@ def test_a_manifest_that_was_stored_though_the_reply_was_lost(cli, bucket, monke
     monkeypatch.setattr(s3.S3Store, "put", put_and_retry)
     assert cli("run", "input.path=s3://bucket/in", "output.dir=s3://bucket/lost").code == 0
     assert (len(list(open_run("s3://bucket/lost").batches())), len(keys(bucket, "lost/"))) == (1, 3)
+
+
+@pytest.fixture
+def nightly(cli, bucket, tmp_path):
+    """A series in S3 whose input is one object, to which `add` appends a group."""
+    folder = f"s3://bucket/{tmp_path.name}"
+    content = []
+
+    def add(task, reason="ENV_DONE", count=2):
+        records = (record(n % 2, reason, task, trajectory_id=f"{task}{n}") for n in range(count))
+        content.extend(json.dumps(each) + "\n" for each in records)
+        put(content)
+
+    def put(lines):
+        bucket.put_object(Bucket="bucket", Key=f"{tmp_path.name}/in/a.jsonl", Body="".join(lines).encode())
+
+    def call(*settings):
+        return cli("run", f"input.path={folder}/in", f"output.dir={folder}/s", "output.incremental=true", *settings)
+
+    def batches():
+        return [batch.records["trajectory_id"].to_list() for batch in open_run(f"{folder}/s").batches()]
+
+    def objects():
+        return keys(bucket, f"{tmp_path.name}/s/")
+
+    return SimpleNamespace(add=add, put=put, content=content, call=call, batches=batches, objects=objects)
+
+
+@pytest.mark.parametrize("payload", ["true", "false"])
+def test_a_series_over_an_object_that_grows(nightly, payload):
+    settings = ("groups.size=2", f"output.payload={payload}")
+    assert nightly.call(*settings).code == 4
+    nightly.add("a")
+    nightly.add("b", count=1)
+    assert nightly.call(*settings).code == 0
+    nightly.add("b")
+    assert [nightly.call(*settings).code for _ in range(2)] == [0, 4]
+    assert nightly.batches() == [["a0", "a1"], ["b0", "b1"]]
+    nightly.put([nightly.content[0].replace("a0", "z0"), *nightly.content[1:], "\n"])
+    assert "a.jsonl has changed" in refusal(nightly.call(*settings))
+
+
+def test_a_tripped_run_of_a_series_is_replaced(nightly):
+    nightly.add("a")
+    nightly.add("down", "ERROR", 30)
+    assert nightly.call().code == nightly.call().code == 3
+    assert nightly.call("failure_limit.window=null").code == 0
+    assert nightly.batches() == [["a0", "a1"]]
+    assert len(nightly.objects()) == 5
+
+
+@pytest.mark.parametrize("after_a_trip", [False, True])
+def test_a_call_that_is_overtaken_starts_over(nightly, monkeypatch, after_a_trip):
+    nightly.add("a")
+    if after_a_trip:
+        nightly.add("down", "ERROR", 1)
+        assert nightly.call("failure_limit.max_failures=0").code == 3
+    commit = destination.RemoteDestination.commit
+
+    def overtaken(self, *arguments, **options):
+        monkeypatch.setattr(destination.RemoteDestination, "commit", commit)
+        assert nightly.call().code == 0
+        nightly.add("b")
+        commit(self, *arguments, **options)
+
+    monkeypatch.setattr(destination.RemoteDestination, "commit", overtaken)
+    assert nightly.call().code == 0
+    assert nightly.batches() == [["a0", "a1"], ["b0", "b1"]]
+    assert len(nightly.objects()) == 10
+
+
+def test_a_killed_call_of_a_series_leaves_nothing_behind(nightly, monkeypatch):
+    nightly.add("a")
+    nightly.call()
+    nightly.add("b")
+    with monkeypatch.context() as killed:
+        killed.setattr(destination.RemoteDestination, "commit", lambda *_, **__: None)
+        killed.setattr(destination.RemoteDestination, "clear_leftovers", lambda *_: None)
+        nightly.call()
+    assert nightly.batches() == [["a0", "a1"]]
+    assert nightly.call().code == 0
+    assert (nightly.batches(), len(nightly.objects())) == ([["a0", "a1"], ["b0", "b1"]], 10)
