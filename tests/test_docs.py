@@ -45,6 +45,19 @@ def test_the_workflow_step(cli):
     assert Path("runs/step_2/report.html").exists()
 
 
+def test_the_nightly_job(cli):
+    Path("nightly").write_text(blocks("docs/operations.md", "bash")[1])
+    Path("train.py").write_text(blocks("docs/operations.md", "python")[0])
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    trained = []
+    for night, numbers in enumerate([range(36), range(36, 40)]):
+        write_jsonl(f"rollouts/{night}.jsonl", [record(number % 2, task=number // 8) for number in numbers])
+        printed = subprocess.run(["bash", "nightly"], env=env, capture_output=True, text=True, check=True).stdout
+        trained.append(re.findall("training on batch (.*)", printed))
+    assert trained == [["0"], ["1"]]
+    assert open_run("runs/nightly").manifest["groups"] == 5
+
+
 def test_every_setting_is_documented():
     keys, page = Settings.dotted_keys(), (ROOT / "docs/settings.md").read_text()
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]

@@ -167,7 +167,7 @@ def local_destination(path: str, progress: Progress) -> Iterator[LocalDestinatio
         raise Refused(f"output.dir={path} is a mount point, which can't be swapped in whole. Use a folder inside it.")
     if any(parent.is_file() for parent in Path(path).parents):
         raise Refused(f"output.dir={path} lies below a file. Name a folder.")
-    with atomic.workspace(Path(path), lambda: progress(f"Waiting for another job in {path}", 0)) as work:
+    with atomic.locked_work_folder(Path(path), lambda: progress(f"Waiting for another job in {path}", 0)) as work:
         yield LocalDestination(path, work)
 
 

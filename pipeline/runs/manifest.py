@@ -19,15 +19,6 @@ from pipeline.wording import plural
 
 if TYPE_CHECKING:
     from pipeline.config.settings import Settings
-    from pipeline.runs.folder import MANIFEST as MANIFEST  # TRANSITIONAL
-    from pipeline.runs.folder import REPORT as REPORT
-    from pipeline.runs.folder import RunFolder as RunFolder
-    from pipeline.runs.folder import damage_in as damage_in
-    from pipeline.runs.folder import is_run_or_sweep as is_run_or_sweep
-    from pipeline.runs.folder import normal_path as normal_path
-    from pipeline.runs.folder import open_folder as open_folder
-    from pipeline.runs.folder import open_folders as open_folders
-    from pipeline.runs.folder import refuse_as_output as refuse_as_output
 
 FORMAT_VERSION = 2
 PayloadFormat = Literal["jsonl", "parquet"]
@@ -256,13 +247,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         values: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(self)))
         return values
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return self._as_dict[key]
-
-    @cached_property
-    def _as_dict(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.to_dict()
-
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Give the settings that came later their defaults. The models default everything else that is new."""
@@ -298,9 +282,3 @@ def decode(content: bytes, where: str) -> Manifest:
 
 def encode(manifest: Any) -> bytes:  # TRANSITIONAL
     return json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"
-
-
-def __getattr__(name: str) -> Any:  # TRANSITIONAL
-    from pipeline.runs import folder
-
-    return getattr(folder, name)

@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_AT_FDCWD, _RENAME_EXCHANGE, _RENAME_SWAP = -100, 2, 2
+# From Linux's and macOS's headers.
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+_RENAME_SWAP = 2
 
 
 def _lock(work: Path, on_wait: Callable[[], None]) -> int:
+    """Make a work folder and take its lock. Returns the descriptor that holds the lock."""
     for _ in range(1000):
         with suppress(FileNotFoundError):
             work.mkdir(parents=True, exist_ok=True)
@@ -32,11 +36,12 @@ def _lock(work: Path, on_wait: Callable[[], None]) -> int:
 
 
 @contextmanager
-def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[Path]:
-    """An empty hidden folder beside `target`, held by one job at a time. What a killed job left there is cleared."""
+def locked_work_folder(target: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """An empty hidden folder next to `target`, held by one job at a time. What a killed job left there is cleared."""
     work = target.with_name(f".{target.name}.admit")
 
     def clear() -> None:
+        # A job that was killed between two renames left the target here.
         if (work / "old").exists() and not target.exists():
             (work / "old").rename(target)
         for leftover in work.iterdir():
@@ -61,14 +66,16 @@ def workspace(target: Path, on_wait: Callable[[], None] = lambda: None) -> Itera
 
 def _exchange(one: Path, other: Path) -> bool:
     """Swap two folders in one step, if the system can."""
-    system, names = ctypes.CDLL(None, use_errno=True), (bytes(one), bytes(other))
+    system = ctypes.CDLL(None, use_errno=True)
+    names = (bytes(one), bytes(other))
     if hasattr(system, "renameat2"):
         failed = system.renameat2(_AT_FDCWD, names[0], _AT_FDCWD, names[1], _RENAME_EXCHANGE)
     elif hasattr(system, "renamex_np"):
         failed = system.renamex_np(*names, _RENAME_SWAP)
     else:
         return False
-    if failed and (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+    code = ctypes.get_errno()
+    if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
         raise OSError(code, os.strerror(code), str(other))
     return not failed
 

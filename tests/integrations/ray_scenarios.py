@@ -43,6 +43,8 @@ def own_cluster():
     for source in ("json", "tables"):
         assert on_ray(source, f"ray-{source}") == 0
         assert_same_as_local(source, f"ray-{source}")
+    assert on_ray("json", "series", "output.incremental=true") == 0
+    assert_same_as_local("json", "series")
     Path("tables/0.parquet").write_bytes(b"PAR1 cut off")
     assert on_ray("tables", "refused") == 2
 

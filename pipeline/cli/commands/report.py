@@ -10,7 +10,7 @@ from pipeline.cli.arguments import Parser
 from pipeline.cli.terminal import show, shown_path
 from pipeline.errors import Refused
 from pipeline.runs.folder import REPORT, RunFolder, normal_path, open_folders, refuse_as_output
-from pipeline.storage.atomic import workspace, written_aside
+from pipeline.storage.atomic import locked_work_folder, written_aside
 from pipeline.wording import command
 
 
@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> int:
 
 def _write_into(folder: str, runs: Sequence[RunFolder], page: bytes) -> None:
     # Under the run's lock, so that the report can't land in a run that has replaced this one.
-    with workspace(Path(folder)) as work:
+    with locked_work_folder(Path(folder)) as work:
         for run in runs:
             run.files("decisions")
         (work / REPORT).write_bytes(page)
