@@ -1,7 +1,7 @@
 """Where the failure limit tripped, and the errors behind it. Manifests hold these, so Polars is not imported."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -77,3 +77,15 @@ class Trip:
 def trip_of(trips: Iterable[Trip], run_id: str | None, environment: str | None, *, run_is_short: bool) -> Trip | None:
     """The first trip that covers a record of this run and environment, or None if both are sound."""
     return next((trip for trip in trips if trip.covers(run_id, environment, run_is_short=run_is_short)), None)
+
+
+def causes_of(trips: Iterable[Trip], most: int = 3) -> tuple[FailureCause, ...]:
+    """The `most` commonest causes over several trips, with those of one kind added up."""
+    merged: dict[object, FailureCause] = {}
+    for trip in trips:
+        for cause in trip.causes:
+            key = (cause.ending, cause.termination_reason, cause.kind)
+            earlier = merged.setdefault(key, replace(cause, count=0))
+            error = earlier.error if earlier.error == cause.error else cause.kind
+            merged[key] = replace(earlier, count=earlier.count + cause.count, error=error)
+    return tuple(sorted(merged.values(), key=lambda cause: -cause.count)[:most])

@@ -1,78 +1,14 @@
+"""Groups, batches and errors in a live gate."""
+
 import random
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from pipeline import FailureLimitExceeded, Gate, Policy, Refused, admit, open_run
-from pipeline.vocabulary import ADDED_COLUMNS, DECISIONS
-from tests.rules.strategies import POLICIES
-from tests.support import record, write_jsonl
-
-
-def gate_of(size=2, batch=1, options=None, **policy):
-    return Gate(Policy(groups={"size": size}, batch={"size": batch}, **policy), **options or {})
-
-
-def tasks(batches):
-    return [batch.records["task_id"].to_list() for batch in batches]
-
-
-def stream(rng, groups, size):
-    records = []
-    for number in sorted(range(groups * size), key=lambda number: number + rng.uniform(0, 4 * size)):
-        reason = rng.choices(["ENV_DONE", "MAX_STEPS", "TIMEOUT", "ERROR", "STALE"], [12, 2, 1, 1, 1])[0]
-        grade = rng.choice([0.0, 1.0, rng.random()])
-        fields = {
-            "output_tokens": rng.randint(0, 120),
-            "reward_components": {"x": grade},
-            "policy_step": rng.randint(0, 3),
-        }
-        records.append(record(grade, reason, f"t{number // size}", trajectory_id=str(number), step=3, **fields))
-    return records
-
-
-@settings(max_examples=25)
-@given(POLICIES, st.sampled_from([list, pl.DataFrame, pd.DataFrame]), st.integers(0, 999))
-def test_batches_equal_the_jobs_however_records_are_cut(policy, kind, seed):
-    rng, config = random.Random(seed), policy.model_dump()
-    config["batch"]["shuffle_seed"] = None
-    policy = Policy(**config | {"groups": {"size": 4}, "staleness": {"max_lag": 2}})
-    records, batches, at = stream(rng, 12, 4), [], 0
-    with tempfile.TemporaryDirectory() as folder:
-        gate = Gate(policy, spool=f"{folder}/run")
-        while at < len(records):
-            batches += gate.submit(kind(records[at : (at := at + rng.choice([1, 1, 3, 30]))]))
-            if rng.random() < 0.1:
-                gate.save(f"{folder}/state")
-                gate = Gate.restore(f"{folder}/state")
-        batches += gate.flush()
-        spooled = open_run(f"{folder}/run").decisions
-    table = admit(records, policy)
-    expected = (
-        table.drop_nulls("batch_id").sort("group_index", maintain_order=True).select("trajectory_id", *ADDED_COLUMNS)
-    )
-    assert [row for batch in batches for row in batch.records.select(expected.columns).rows()] == expected.rows()
-    assert [batch.batch_id for batch in batches] == expected["batch_id"].unique(maintain_order=True).to_list()
-    assert spooled.drop("group_key").equals(table.drop("group_key"))
-
-
-def test_a_batch_comes_with_the_record_that_completes_it():
-    records, policy = (
-        stream(random.Random(0), 60, 4),
-        Policy(groups={"size": 4}, batch={"size": 5}, train_on_zero_advantage=False),
-    )
-    gate = Gate(policy)
-    arrived = [number for number, each in enumerate(records, 1) for _ in gate.submit([each])]
-    table = admit(records, policy).with_columns(closes=pl.col("row").max().over("group_key"))
-    assert arrived == table.filter(pl.col("group_index") % 5 == 4)["closes"].unique().sort().to_list()
+from pipeline import Gate, Policy, Refused, Starved, open_run
+from tests.gate.support import decided, gate_of, stream, tasks
+from tests.support import record
 
 
 def test_records_have_the_columns_of_admitted(run_of):
@@ -87,42 +23,6 @@ def test_settings_that_a_stream_cannot_meet(policy):
         Gate(Policy(**policy))
 
 
-def test_the_limit_trips_on_its_record_and_stays_tripped(tmp_path):
-    gate = gate_of(batch=500, options={"spool": tmp_path / "run"})
-    for number in range(199):
-        assert gate.submit([record(1, "ERROR" if number >= 150 else "ENV_DONE", number // 2)]) == []
-    for call in (
-        lambda: gate.submit([record(1, "ERROR", 99)]),
-        lambda: gate.submit([record(task="new")] * 2),
-        gate.flush,
-    ):
-        with pytest.raises(FailureLimitExceeded, match="records:200"):
-            call()
-    assert open_run(tmp_path / "run").manifest["decisions"] == {"error": 50, "withheld": 152}
-
-
-def test_a_total_counts_failures_that_have_left_the_window():
-    gate = gate_of(1, failure_limit={"max_failures": 1, "window": 3, "max_rate": 1})
-    gate.submit([record(None, task="x")])
-    gate.submit([record(task=number) for number in range(9)])
-    with pytest.raises(FailureLimitExceeded, match="2 of the first 11"):
-        gate.submit([record(None, task="y")])
-
-
-def test_a_short_run_is_judged_at_flush():
-    gate = gate_of(batch=64)
-    gate.submit([record(None if number < 10 else 1, task=number // 2) for number in range(20)])
-    with pytest.raises(FailureLimitExceeded, match="records:20"):
-        gate.flush()
-
-
-def test_drop_run_goes_on_with_the_sound_runs():
-    gate = gate_of(1, failure_limit={"max_failures": 0, "on_trip": "drop_run"})
-    assert tasks(
-        gate.submit([record(None, run_id="a"), record(task="x", run_id="a"), record(task="y", run_id="b")])
-    ) == [["y"]]
-
-
 def test_staleness_is_checked_at_hand_over():
     gate = gate_of(1, 2, staleness={"max_lag": 1})
     gate.set_step(0)
@@ -133,16 +33,14 @@ def test_staleness_is_checked_at_hand_over():
 
 
 def test_late_repeated_pending_and_invalid_records_are_accounted_for():
-    gate, (a, b, c) = (
-        gate_of(),
-        (record(reward, trajectory_id=name) for name, reward in zip("abc", (1, 0, 1), strict=True)),
-    )
+    gate = gate_of()
+    a, b, c = (record(reward, trajectory_id=name, step=0) for name, reward in zip("abc", (1, 0, 1), strict=True))
     assert gate.submit([a | {"status": "finalizing"}, b, b, "junk"]) == []
     (batch,) = gate.submit([a])
     assert batch.records["trajectory_id"].to_list() == ["b", "a"]
     assert gate.submit([a, c]) == gate.flush() == []
     metrics = gate.metrics()
-    assert {name: metrics[name] for name in DECISIONS if metrics[name]} == {
+    assert decided(gate) == {
         "invalid": 1,
         "duplicate": 3,
         "remainder": 1,
@@ -153,7 +51,7 @@ def test_late_repeated_pending_and_invalid_records_are_accounted_for():
 
 def test_a_task_sampled_twice_under_one_key_is_pointed_out():
     with pytest.warns(UserWarning, match="step or group_id"):
-        assert len(gate_of().submit([record()] * 4)) == 1
+        assert len(gate_of().submit([record(step=1)] * 4)) == 1
 
 
 def test_bad_input_is_refused_and_no_batch_is_lost():
@@ -167,10 +65,12 @@ def test_bad_input_is_refused_and_no_batch_is_lost():
         gate_of(penalty={"length": {"weight": 1}}).submit([record(), record()])
 
 
-def test_a_wait_is_bounded_in_time_and_in_records():
-    gate = gate_of(options={"max_wait_seconds": 0.3})
+def test_a_wait_is_bounded_in_time_and_in_records(clock):
+    gate = gate_of(options={"max_wait_seconds": 30})
     assert gate.submit([record()]) == []
-    time.sleep(0.3)
+    clock.now += 29
+    assert gate.submit([]) == []
+    clock.now += 1
     assert tasks(gate.submit([])) == [["q"]]
     gate = gate_of(options={"max_wait_records": 3})
     assert tasks(gate.submit([record(task=task) for task in "xaabb"])) == [["a", "a"], ["x"], ["b", "b"]]
@@ -188,7 +88,7 @@ def test_closed_groups_are_forgotten_in_the_end():
 
 def test_threads_share_a_gate():
     gate = gate_of(4, 3, train_on_error=True, train_on_timeout=True, train_on_truncation=True)
-    records = stream(random.Random(1), 60, 4)
+    records = [each | {"loss_mask": [0, 1, 1, 1]} for each in stream(random.Random(1), 60, 4)]
     with ThreadPoolExecutor(8) as pool:
         batches = [
             batch for some in pool.map(lambda each: gate.submit([each]), records) for batch in some
@@ -198,35 +98,137 @@ def test_threads_share_a_gate():
     assert sorted(i for batch in batches for i in batch.records["trajectory_id"]) == expected
 
 
-def test_a_restored_spool_forgets_what_came_after_the_save(cli):
-    gate = gate_of(1, options={"spool": "run"})
-    gate.submit([record(task="a")])
-    gate.save("state")
-    gate.submit([record(task="lost")])
-    gate.flush()
-    gate = Gate.restore("state")
-    gate.submit([record(task="b")])
-    gate.flush()
-    assert cli("sql", "run", "select task_id from admitted", "--format=csv").out.split() == ["task_id", "a", "b"]
-    assert len(list(Path("run/decisions").iterdir())) == len(open_run("run").manifest["files"]["decisions"])
-    assert cli("report", "run").code == cli("eval", "run").code == 0
-    with pytest.raises(Refused, match="not empty"):
-        gate_of(options={"spool": "run"})
-    with pytest.raises(Refused, match="damaged"):
-        Gate.restore(write_jsonl("other", [{}]))
-
-
-def test_restoring_changes_nothing_and_only_one_gate_goes_on_with_a_spool(cli):
-    gate = gate_of(1, options={"spool": "run"})
-    for name in "ab":
-        gate.submit([record(task=name)])
-        gate.save(name)
-    Gate.restore("a")
-    Gate.restore("b").flush()
-    assert open_run("run").manifest["records"] == 2
-    with pytest.raises(Refused, match="Another gate"):
-        gate.flush()
-
-
 def test_an_id_is_the_same_text_whatever_its_neighbours_are():
-    assert tasks(gate_of().submit([record(task=7), record(task="7")])) == [["7", "7"]]
+    (batch,) = gate_of().submit([record(task=7), record(task="7")])
+    assert [each["task_id"] for each in batch.to_dicts()] == [7, "7"]
+
+
+def test_a_record_that_outwaits_a_group_closes_it_in_its_own_call():
+    gate = gate_of(3, options={"max_wait_records": 2})
+    returned = [tasks(gate.submit([record(task=task)])) for task in "xabc"]
+    assert returned == [[], [], [], [["x"]]]
+    assert gate.metrics()["timed_out_groups"] == 1
+
+
+def test_a_task_with_no_step_trains_in_every_epoch_but_a_repeat_does_not():
+    gate = gate_of()
+    for epoch in "abc":
+        repeat = [record(0, trajectory_id="a0")] if epoch == "c" else []
+        (batch,) = gate.submit([*repeat, *(record(n, trajectory_id=f"{epoch}{n}") for n in (0, 1))])
+        assert batch.records["trajectory_id"].to_list() == [f"{epoch}0", f"{epoch}1"]
+    assert decided(gate) == {"duplicate": 1, "admitted": 6}
+
+
+def test_a_straggler_of_a_short_group_is_not_taken_for_the_next_epoch():
+    gate = gate_of()
+    gate.submit([record(0.1)], close=True)
+    (batch,) = gate.submit([record(0.2), record(0.3), record(0.4)])
+    assert batch.records["reward"].to_list() == [0.3, 0.4]
+    assert gate.metrics()["late"] == 1
+
+
+def test_records_that_name_no_task_are_refused_at_once_and_cost_no_batch():
+    gate = gate_of(batch=2)
+    gate.submit([record(), record()])
+    with pytest.raises(Refused, match=r"records:3 .* task_id"):
+        gate.submit([record(task=None)])
+    assert gate.submit([record(None, "ERROR", None)]) == []
+    assert tasks(gate.submit([record(task="b")] * 2)) == [["q", "q", "b", "b"]]
+    assert decided(gate) == {"invalid": 1, "error": 1, "admitted": 4}
+    assert len(gate_of(1).submit([record(task=None)] * 2)) == 2
+
+
+def test_retries_keep_places_open_up_to_their_number():
+    gate = gate_of(3, options={"retries": 2})
+    assert gate.submit([record(None, "ERROR", step=7), record(task="other", step=7)]) == []
+    assert gate.wanted() == [{"step": 7, "task_id": "q", "missing": 1}]
+    assert gate.submit([record(1, "STALE", step=7), record(0, step=7)]) == []
+    assert gate.wanted()[0]["missing"] == 2
+    assert gate.submit([record(None, step=7)]) == []
+    assert gate.wanted()[0]["missing"] == 1
+    (batch,) = gate.submit([record(1, step=7)])
+    assert batch.records["reward"].to_list() == [0, 1]
+    assert gate.wanted() == []
+
+
+def test_a_retry_may_keep_the_id_of_the_attempt_that_failed():
+    gate = gate_of(options={"retries": 1})
+    crash = record(None, "ERROR", trajectory_id="a")
+    assert gate.submit([crash, crash, record(0, trajectory_id="b")]) == []
+    (batch,) = gate.submit([record(1, trajectory_id="a")])
+    assert batch.records["trajectory_id"].to_list() == ["b", "a"]
+    assert gate.metrics()["failures"] == 1
+
+
+def test_an_included_crash_is_not_retried():
+    gate = gate_of(options={"retries": 1}, train_on_error=True)
+    assert len(gate.submit([record(None, "ERROR"), record()])) == 1
+
+
+def test_a_gate_starves_on_the_very_group_and_goes_on():
+    gate = gate_of(batch=64, options={"max_rejected_groups": 3}, train_on_zero_advantage=False)
+    for task, rewards in enumerate([(1, 1), (1, 1), (0, 1), (1, 1), (1, 1)]):
+        assert gate.submit([record(reward, task=task) for reward in rewards]) == []
+    with pytest.raises(Starved, match=r"3 groups.*zero_advantage"):
+        gate.submit([record(task="last")] * 2)
+    gate.submit([record(task="more")] * 2)
+    assert tasks(gate.flush()) == [[2, 2]]
+
+
+@pytest.mark.parametrize(("batch", "groups"), [(1, 1000), (150, 1500)])
+def test_starving_takes_a_thousand_groups_or_ten_batches(batch, groups):
+    flat = [record(task=number) for number in range(groups)]
+    gate = gate_of(1, batch, train_on_zero_advantage=False)
+    gate.submit(flat[1:], close=True)
+    with pytest.raises(Starved):
+        gate.submit(flat[:1])
+    assert gate_of(1, batch, {"max_rejected_groups": None}, train_on_zero_advantage=False).submit(flat) == []
+
+
+def test_a_closed_step_gives_all_its_decisions_in_one_frame():
+    frames = []
+    gate = gate_of(batch=64, options={"on_decision": frames.append})
+    (batch,) = gate.submit([record(task="a"), "junk", record(None, "ERROR", "b"), record(0, task="a")], close=True)
+    (frame,) = frames
+    assert frame["decision"].to_list() == ["admitted", "invalid", "error", "admitted"]
+    assert frame["advantage"].drop_nulls().to_list() == batch.records["advantage"].to_list()
+
+
+def test_a_callback_may_call_the_gate_and_its_error_loses_no_batch():
+    def fail_once(frame):
+        if gate.metrics()["batches"] == 1:
+            raise OSError("log full")
+
+    gate = gate_of(1, options={"on_decision": fail_once})
+    with pytest.raises(OSError, match="log full"):
+        gate.submit([record(task="a")])
+    assert tasks(gate.submit([record(task="b")])) == [["a"], ["b"]]
+
+
+def test_polling_settles_rejected_groups_and_discarded_ones_are_not_admitted():
+    gate = gate_of(batch=3, train_on_zero_advantage=False)
+    gate.submit([record(1, task="flat"), record(1, task="flat"), record(0), record(1)])
+    assert gate.submit([]) == []
+    assert decided(gate) == {"zero_advantage": 2}
+    gate.discard()
+    assert decided(gate) == {"zero_advantage": 2, "remainder": 2}
+    assert gate.flush() == []
+
+
+def test_early_in_a_stream_a_few_bad_records_are_not_yet_a_rate():
+    gate = gate_of(1, 500)
+    gate.submit([*(record(task=number) for number in range(30)), *["junk"] * 10])
+    with pytest.raises(Refused, match="11 of 41"):
+        gate.submit(["junk"])
+
+
+def test_a_first_group_that_only_crashed_need_not_have_every_field():
+    gate = gate_of(penalty={"length": {"weight": 1}}, reward={"weights": {"tests": 1}})
+    assert gate.submit([{"task_id": "q", "termination_reason": "ERROR"}] * 2) == []
+    assert decided(gate) == {"error": 2}
+
+
+@pytest.mark.parametrize("options", [{"retries": -1}, {"max_rejected_groups": 0}, {"on_decision": []}])
+def test_an_option_that_makes_no_sense_is_named(options):
+    with pytest.raises(Refused, match=next(iter(options))):
+        gate_of(options=options)

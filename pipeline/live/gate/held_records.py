@@ -1,133 +1,176 @@
-"""The deciding fields of the records that a gate holds, and the batch job's stages applied to them."""
+"""The deciding fields of the records that a gate holds, and the batch job's stages applied to closed groups."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from pipeline.config.policy import Policy
+from pipeline.errors import Refused
+from pipeline.live.gate.failure_tracker import FailureTracker
+from pipeline.live.gate.faults import negative_costs, sort_out_faults, without_rows
+from pipeline.live.gate.intake import Intake, with_changes
+from pipeline.live.gate.saved_values import decode_table, encode_table
 from pipeline.stages import decide, groups
-from pipeline.stages.columns import DECISION, FIELD_TYPES, UNDECIDED, first_that_applies
+from pipeline.stages.columns import field
 from pipeline.stages.duplicates import mark_duplicates
-from pipeline.stages.eligibility import screen
-from pipeline.stages.validation import as_text, join
-from pipeline.vocabulary import COMPONENT, IDENTITY, kept_name
+from pipeline.stages.failure_limit import IN_SHORT_RUN
+from pipeline.stages.validation import join
+from pipeline.vocabulary import COMPONENT
+
+# A record's group, by its place in the queue.
+_QUEUED = "@queued"
 
 
-def _with(policy: Policy, section: str, **changes: Any) -> Policy:
-    return policy.model_copy(update={section: getattr(policy, section).model_copy(update=changes)})
+class HeldState(Struct):
+    """`HeldRecords`, as they are saved."""
+
+    table: bytes | None = None
+    # The next `group_key`, `group_index` and `batch_id`.
+    groups_judged: int = 0
+    groups_admitted: int = 0
+    batches: int = 0
 
 
-def _spelt(frame: pl.DataFrame, parts: dict[str, pl.Expr]) -> pl.Expr:
-    """Named values as one text, equal for two records exactly when the values are. Nulls leave no trace in it."""
-    values = frame.select(**parts) if parts else pl.DataFrame()
-    texts = {c.name: as_text(c.name, c.dtype) if c.dtype != pl.String else pl.col(c.name) for c in values if c.count()}
-    pieces = [
-        pl.concat_str(pl.lit(f"{name}:"), text.str.len_bytes(), pl.lit(":"), text) for name, text in texts.items()
-    ]
-    return pl.lit(values.select(pl.concat_str(pieces, ignore_nulls=True)).to_series() if pieces else "")
+@dataclass(frozen=True)
+class Judgement:
+    """What became of some closed groups."""
+
+    # The records whose decisions are final, in the stages' working columns and in the order of their groups.
+    decided: pl.DataFrame
+    # The screened records that an expression could not judge, if there were any.
+    invalid: pl.DataFrame | None
+    # The rows of each group that waits for its batch to fill.
+    waiting: list[list[int]]
+    # For each group, whether no rule has rejected it.
+    accepted: list[bool]
 
 
 class HeldRecords:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        # In arrival order, with a column for every field that any record so far has had.
-        self.held = pl.DataFrame(schema={"row": pl.Int64, "source": pl.String})
-        self.groups_judged = self.groups_admitted = self.batches = 0
-        # Whether a record fails is settled on arrival. The filters wait for the hand-over.
-        self._on_arrival = _with(policy, "staleness", max_lag=None).model_copy(update={"where": None})
-        optional = FIELD_TYPES | {kept_name(name): pl.Null() for name in policy.kept_fields}
-        optional |= {COMPONENT + name: pl.Float64() for name in policy.reward.weights or ()}
-        self._nulls = {name: pl.lit(None, dtype).alias(name) for name, dtype in optional.items()}
+    """The typed fields of undecided records, in arrival order, with a column for every field that any has had."""
 
-    def set_step(self, step: int) -> None:
-        self.policy = _with(self.policy, "staleness", current_step=step)
+    def __init__(self, intake: Intake, state: HeldState) -> None:
+        self._intake = intake
+        empty = pl.DataFrame(schema={"row": pl.Int64, "source": pl.String})
+        self.table = empty if state.table is None else decode_table(state.table)
+        self.groups_judged = state.groups_judged
+        self.groups_admitted = state.groups_admitted
+        self.batches = state.batches
 
-    def padded(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """A few records may lack a field that the stream has."""
-        present = set(frame.columns)
-        return frame.with_columns(null for name, null in self._nulls.items() if name not in present)
+    def state(self) -> HeldState:
+        """All that is held, and how far the numbering has got."""
+        return HeldState(encode_table(self.table), self.groups_judged, self.groups_admitted, self.batches)
 
-    def add(self, typed: pl.DataFrame) -> pl.DataFrame:
-        """Hold new records. Returns them with the decisions that the failure limit needs."""
-        self.held = join([self.held, typed])
-        return screen(decide.understand(self.padded(typed), self.policy.input), self._on_arrival)
-
-    def places(self, screened: pl.DataFrame) -> Iterator[tuple[int, str, str | None, bool, bool]]:
-        """For the roster: each readable record's row, group key, identity, readiness, and whether it is alone."""
-        readable = screened.filter(pl.col("decision").ne_missing("invalid")) if "detail" in screened else screened
-        key = groups.group_key(readable, self.policy)
-        identity = pl.lit(None)
-        if self.policy.input.on_conflict != "keep_all":
-            # Copies are looked for within a group, whose records share the key already.
-            own = (name for name in IDENTITY if name not in key or name in ("trajectory_id", "policy_step"))
-            identity = pl.when(pl.col("trajectory_id").is_not_null()).then(
-                _spelt(readable, {n: pl.col(n) for n in own})
-            )
-        facts = readable.select(
-            "row",
-            key=_spelt(readable, key),
-            identity=identity,
-            ready=pl.col("decision").ne_missing("pending"),
-            alone=groups.is_ungrouped(readable, self.policy),
-        )
-        return zip(*(column.to_list() for column in facts), strict=True)
-
-    def _take(self, rows: list[int]) -> pl.DataFrame:
-        return self.held[self.held["row"].search_sorted(pl.Series(rows, dtype=pl.Int64))]
+    def add(self, typed: pl.DataFrame) -> None:
+        """Hold new records."""
+        self.table = join([self.table, typed])
 
     def release(self, rows: pl.Series) -> None:
-        self.held = self.held.filter(~pl.col("row").is_in(rows.implode())).rechunk()
+        """Stop holding these rows."""
+        if len(rows):
+            self.table = self.table.filter(~pl.col("row").is_in(rows.implode())).rechunk()
 
-    def refuse_conflicts(self, rows: Iterable[int]) -> None:
-        mark_duplicates(decide.understand(self._take(sorted(rows)), self.policy.input), self.policy.input)
+    def _take(self, rows: list[int]) -> pl.DataFrame:
+        return self.table[self.table["row"].search_sorted(pl.Series(rows, dtype=pl.Int64))]
 
-    def outsiders(self, invalid: list[int], late: list[int], late_copies: list[int]) -> pl.DataFrame:
-        """Decisions for records that are in no open group. One that would have been eligible is left over."""
-        frame = decide.understand(self.padded(self._take(sorted([*invalid, *late, *late_copies]))), self.policy.input)
-        is_copy = pl.col("row").is_in(late_copies)
-        frame = frame.with_columns(decision=pl.when(is_copy).then(pl.lit("duplicate", DECISION)).otherwise("decision"))
-        return decide.judge_records(frame, self._on_arrival).with_columns(
-            first_that_applies({"remainder": UNDECIDED}),
-            detail=pl.coalesce(
-                *(["detail"] if "detail" in frame else []), pl.lit("It arrived after its group had closed.")
-            ),
-            **dict.fromkeys(("training_reward", "shaped_reward", "advantage"), pl.lit(None, pl.Float64)),
-            **dict.fromkeys(("group_key", "group_index", "batch_id"), pl.lit(None, pl.Int64)),
+    def group_fields(self, policy: Policy) -> list[str]:
+        """The names of the fields that tell the groups so far apart."""
+        return list(policy.groups.by or groups.group_fields(self.table, policy))
+
+    def conflict_among(self, rows: Iterable[int], policy: Policy) -> Refused | None:
+        """The job's refusal, if two of these records are copies that disagree."""
+        predicates = [expression for expression in policy.expressions if expression.key.startswith("input.")]
+        records = sort_out_faults(self._take(sorted(rows)), predicates).sound
+        try:
+            mark_duplicates(decide.understand(records, policy.input), policy.input)
+        except Refused as conflict:
+            return conflict
+        return None
+
+    def judge(self, queue: list[list[int]], policy: Policy, failures: FailureTracker, *, wait: bool) -> Judgement:
+        """Decide closed groups. With `wait`, those of a short last batch stay undecided. Raising changes nothing."""
+        if wait:  # `remainder` then marks the groups that wait.
+            policy = with_changes(policy, "batch", drop_last=True)
+        if policy.input.on_conflict == "refuse":  # Conflicts were refused on arrival, and the latest copy stands.
+            policy = with_changes(policy, "input", on_conflict="latest")
+        places = np.repeat(np.arange(len(queue), dtype=np.uint32), list(map(len, queue)))
+        records = self._take(list(chain.from_iterable(queue))).with_columns(pl.Series(_QUEUED, places))
+        records = self._intake.with_fields(records, [COMPONENT + name for name in _formula_components(policy)])
+        if any(trip.short_runs for trip in failures.trips):
+            records = _with_short_runs_marked(records, failures.is_short)
+
+        invalid = None
+        present = list(range(len(queue)))
+        try:
+            outcome = _decide(records, policy, failures)
+        except Refused:
+            records, invalid = self._make_judgeable(records, policy, failures)
+            present = records[_QUEUED].unique(maintain_order=True).to_list()
+            outcome = _decide(records.with_columns(pl.col(_QUEUED).rle_id().cast(pl.UInt32)), policy, failures)
+
+        decisions = dict(zip(present, outcome.groups["decision"].to_list(), strict=True))
+        waits = [wait and decision == "remainder" for decision in decisions.values()]
+        gone = set() if invalid is None else set(invalid["row"])
+        waiting = [queue[place] for place, does_wait in zip(present, waits, strict=True) if does_wait]
+        return Judgement(
+            decided=self._numbered(outcome, is_final=~pl.Series(waits, dtype=pl.Boolean)),
+            invalid=invalid,
+            waiting=[[row for row in rows if row not in gone] for rows in waiting],
+            accepted=[decisions.get(place) in ("admitted", "remainder") for place in range(len(queue))],
         )
 
-    def judge(
-        self, queue: list[list[int]], trips: list[dict[str, Any]], *, final: bool, tripped: bool
-    ) -> tuple[pl.DataFrame, list[int]]:
-        """Decide closed groups. Returns the records whose decisions are final, and the groups that wait on."""
-        # Until the end, a short last batch waits for more groups, which is what `remainder` then means.
-        policy = self.policy if final else _with(self.policy, "batch", drop_last=True)
-        frame = self._take(list(chain.from_iterable(queue)))
-        if tripped:
-            frame = self.padded(frame)
-        else:
-            decide.require_basics(frame, policy.input)
-            groups.group_key(frame, policy)
-        numbers = pl.Series("@queued", np.repeat(np.arange(len(queue), dtype=np.uint32), list(map(len, queue))))
-        reading = (
-            policy.input.model_copy(update={"on_conflict": "latest"})
-            if policy.input.on_conflict == "refuse"
-            else policy.input
-        )
-        frame = mark_duplicates(decide.understand(frame.with_columns(numbers), reading), reading, "@queued")
-        frame = frame.with_columns(group_key=pl.when(pl.col("decision").ne_missing("duplicate")).then("@queued"))
-        outcome = decide.decide_groups(decide.judge_records(frame, policy), trips, policy)
-        frame, table = outcome.records, outcome.groups
-        waits = [decision == "remainder" and not final for decision in table["decision"].to_list()]
-        is_final = pl.lit(pl.Series(waits)).not_()
-        done = frame.filter(is_final.gather("@queued")).with_columns(
-            group_key=(is_final.cum_sum().cast(pl.Int64) + (self.groups_judged - 1)).gather("group_key"),
+    def _make_judgeable(
+        self, records: pl.DataFrame, policy: Policy, failures: FailureTracker
+    ) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+        """After a refusal: the records without those that caused it, and these as invalid ones."""
+        sorted_out = sort_out_faults(records, policy.expressions)
+        sound = sorted_out.sound
+        # Rollouts that crashed may lack any field, and so say nothing about the settings.
+        if failures.stopped or not (decide.understand(sound, policy.input)["ending"] == "done").any():
+            sound = self._intake.with_all_fields(sound)
+        faults = sorted_out.faults
+        if policy.penalty.terms:
+            faults |= negative_costs(_judge_records(sound, policy), policy)
+        return without_rows(sound, faults), self._intake.as_invalid(records, faults) if faults else None
+
+    def _numbered(self, outcome: decide.Outcome, is_final: pl.Series) -> pl.DataFrame:
+        """The records of the groups that are final, with numbers that go on from the earlier ones'."""
+        group_keys = is_final.cum_sum().cast(pl.Int64) + (self.groups_judged - 1)
+        records = outcome.records
+        if not is_final.all():
+            records = records.filter(is_final.gather(records[_QUEUED]))
+        decided = records.with_columns(
+            group_key=group_keys.gather(records["group_key"]),
             group_index=pl.col("group_index").cast(pl.Int64) + self.groups_admitted,
             batch_id=pl.col("batch_id").cast(pl.Int64) + self.batches,
         )
-        self.groups_judged += waits.count(False)
-        self.groups_admitted += table["group_index"].count()
-        self.batches += len(set(table["batch_id"].to_list()) - {None})
-        return done, [number for number, waiting in enumerate(waits) if waiting]
+        self.groups_judged += int(is_final.sum())
+        self.groups_admitted += outcome.groups["group_index"].count()
+        self.batches += len(set(outcome.groups["batch_id"].to_list()) - {None})
+        return decided
+
+
+def _formula_components(policy: Policy) -> list[str]:
+    """The components that only expressions name. One environment's grader may be the only one to give them."""
+    return [name for name in policy.component_names if name not in (policy.reward.weights or ())]
+
+
+def _with_short_runs_marked(records: pl.DataFrame, is_short: Callable[[str | None], bool]) -> pl.DataFrame:
+    run_ids = records.with_columns(run_id=field(records, "run_id"))["run_id"]
+    return records.with_columns(pl.Series(IN_SHORT_RUN, list(map(is_short, run_ids))))
+
+
+def _judge_records(records: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    decide.require_basics(records, policy.input)
+    if policy.groups.by is not None:
+        groups.group_fields(records, policy)  # Refuses a field that no record has had.
+    records = mark_duplicates(decide.understand(records, policy.input), policy.input, _QUEUED)
+    records = records.with_columns(group_key=pl.when(pl.col("decision").ne_missing("duplicate")).then(_QUEUED))
+    return decide.judge_records(records, policy)
+
+
+def _decide(records: pl.DataFrame, policy: Policy, failures: FailureTracker) -> decide.Outcome:
+    return decide.decide_groups(_judge_records(records, policy), failures.trips, policy)
