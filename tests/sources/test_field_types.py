@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pipeline.sources import field_types
 from pipeline.sources.field_types import FieldTypes, deciding_column, with_common_types
+from pipeline.sources.json.frames import frame_of, observe_lines
 
 SCALARS = st.none() | st.booleans() | st.sampled_from([0, 1, 2**60, 2**70, 0.5, 1.0, "", "1", "\ud83d"])
 VALUES = st.recursive(
@@ -62,3 +63,16 @@ def test_keys_that_vary_are_not_looked_up_in_every_record(monkeypatch):
 def test_a_deciding_column_is_the_same_from_one_table_or_two(values):
     parts = with_common_types([deciding_column([value]).to_frame("x") for value in values])
     assert pl.concat(parts)["x"].to_list() == deciding_column(values).to_list()
+
+
+NUMBER_LISTS = st.lists(st.sampled_from([0, -7, 2**40]) | st.floats() | st.none(), max_size=3)
+
+
+@given(st.lists(NUMBER_LISTS | st.none(), min_size=1, max_size=4), st.sampled_from([",", ", ", " ,\t"]))
+def test_token_lists_read_from_their_text_equal_parsed_ones(lists, comma):
+    records = [{"logprobs": each} for each in lists]
+    lines = [json.dumps(each, separators=(comma, ":")).encode() for each in records]
+    types = FieldTypes()
+    observe_lines(types, lines)
+    assert types.types == observed(records).types
+    assert frame_of(lines, types).equals(types.frame(records))

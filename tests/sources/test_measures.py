@@ -86,7 +86,7 @@ def test_an_importers_records_are_measured(cli):
 
 def test_without_measures_no_conversation_is_parsed():
     line = json.dumps(record(messages=[turn("user", "Q")])).encode()
-    assert "messages" not in decoder_for(request_for([Policy(measures=["sequence_tokens"])]))(line)
+    assert "messages" not in decoder_for(request_for([Policy(measures=["sequence_tokens"])])).decode(line)
 
 
 @pytest.mark.parametrize("kind", WRITERS)

@@ -1,6 +1,6 @@
 """Adding fields to a JSON record without parsing it: they go in before its closing brace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -38,6 +38,7 @@ def _checked(opened: Text, folder_fields: Mapping[str, object], *, adds_columns:
     """
     text = bytes(opened) + b"}"
     fields: Any
+    dump: Callable[[Any], bytes]
     try:
         fields = _split_into_fields(text.decode())
         dump = msgspec.json.encode

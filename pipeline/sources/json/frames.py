@@ -1,6 +1,7 @@
 """JSON lines as a frame. Token lists go straight from their text to Polars, without a Python object for each token."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -12,8 +13,7 @@ from pipeline.sources.json.text import parse
 from pipeline.vocabulary import Record
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-# Polars spreads slices of this many lists over its threads.
-_LISTS_A_SLICE = 64
+_WHITE_SPACE = b" \t\r\n"
 
 
 def split_record(line: bytes) -> Record:
@@ -66,15 +66,25 @@ def observe_lines(types: FieldTypes, lines: Iterable[bytes]) -> None:
     types.observe(_with_stand_ins(records, _token_lists(records, types)))
 
 
+def _list_column(lists: list[JsonNumbers | None], dtype: Any) -> pl.Series:
+    """The numbers of all the lists are read as one column of CSV, nearly three times as fast as JSON is."""
+    import pyarrow as pa
+
+    text = b",".join(memoryview(each.text)[1:-1] for each in lists if each is not None)
+    if any(space in text for space in _WHITE_SPACE):
+        text = text.translate(None, _WHITE_SPACE)
+    numbers = pl.read_csv(text, has_header=False, eol_char=",", separator=";", schema={"number": dtype.inner})
+    offsets = accumulate((0 if each is None else len(each) for each in lists), initial=0)
+    is_null = pa.array([each is None for each in lists])
+    return pl.Series(pa.LargeListArray.from_arrays(list(offsets), numbers.to_series().to_arrow(), mask=is_null))
+
+
 def frame_of(lines: Iterable[bytes], types: FieldTypes) -> pl.DataFrame:
     """Lines that have been observed, with a column for every known field."""
     records = list(map(split_record, lines))
     token_lists = _token_lists(records, types)
     table = types.frame(_with_stand_ins(records, token_lists))
     for name, lists in token_lists.items():
-        texts = pl.DataFrame({name: [each and each.text for each in lists]}, schema={name: pl.Binary})
-        numbers = pl.col(name).cast(pl.String).str.json_decode(table.schema[name])
-        slices = [part.lazy().select(numbers) for part in texts.iter_slices(_LISTS_A_SLICE)]
-        column = pl.concat(pl.collect_all(slices))[name]
+        column = _list_column(lists, table[name].dtype).alias(name)
         table = table.with_columns(column if all(lists) else column.zip_with(column.is_not_null(), table[name]))
     return table
