@@ -4,6 +4,7 @@ Each check is given decided records, with whole groups, and returns a caution wh
 """
 
 from collections.abc import Callable
+from math import sqrt
 
 import polars as pl
 
@@ -135,15 +136,18 @@ def _mostly_timed_out(records: pl.DataFrame, policy: Policy) -> Caution:
 def _count_if_stale_are_long(records: pl.DataFrame) -> int:
     if "output_tokens" not in records:
         return 0
+    lengths = records["output_tokens"]
     stale = records.select(pl.col("output_tokens").filter(_STALE).drop_nulls()).to_series()
-    stale_mean = pl.lit(stale).mean()
-    if len(stale) < 3:
+    others = lengths.count() - len(stale)
+    if min(len(stale), others) < 3:
         return 0
-    others = pl.col("output_tokens").filter(_ATTEMPT & ~_STALE)
-    standard_error = others.std() * (1 / len(stale) + 1 / others.count()).sqrt()
-    is_longer = stale_mean > _LONGER * others.mean()
-    is_beyond_chance = stale_mean - others.mean() > _STANDARD_ERRORS * standard_error
-    return len(stale) if records.select(is_longer & is_beyond_chance).item() else 0
+    stale_mean = float(stale.sum()) / len(stale)
+    others_mean = (float(lengths.sum()) - float(stale.sum())) / others
+    if stale_mean <= _LONGER * others_mean:
+        return 0
+    spread = records.select(pl.col("output_tokens").filter(~_STALE).std()).item()
+    standard_error = spread * sqrt(1 / len(stale) + 1 / others)
+    return len(stale) if stale_mean - others_mean > _STANDARD_ERRORS * standard_error else 0
 
 
 def _stale_are_long(records: pl.DataFrame, policy: Policy) -> Caution:

@@ -87,7 +87,8 @@ def _count_causes(failures: pl.LazyFrame, within: list[str]) -> pl.LazyFrame:
 
 def failure_causes(failures: pl.DataFrame | pl.LazyFrame, most: int = 3) -> list[FailureCause]:
     """The `most` commonest causes among these records, which have `ending`, `termination_reason` and maybe `error`."""
-    causes = _count_causes(failures.lazy(), []).head(most).collect()
+    # Every run with a failure comes here, and streaming takes milliseconds to start.
+    causes = _count_causes(failures.lazy(), []).head(most).collect(engine="in-memory")
     return [FailureCause(**cause) for cause in causes.iter_rows(named=True)]
 
 
