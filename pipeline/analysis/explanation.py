@@ -7,12 +7,10 @@ from pipeline.analysis.database import Database
 from pipeline.analysis.decision_table import reason_for
 from pipeline.analysis.reward_terms import Term, components_of, penalties_of
 from pipeline.config.policy import Policy
-from pipeline.errors import Refused, did_you_mean
 from pipeline.runs.manifest import Manifest
 from pipeline.stages.rules import Case, rule_for
 from pipeline.vocabulary import Record
 
-_MOST_RECORDS = 5
 _MOST_MEMBERS = 32
 _LONGEST_ERROR = 300
 
@@ -161,32 +159,3 @@ def explain_record(database: Database, record: Record) -> Explanation:
     )
     group = group_facts(database, record["group_key"])
     return Explanation(record, steps_of(record, group, database.run.manifest), members, group.size)
-
-
-@dataclass(frozen=True)
-class Matches:
-    """The first few rows of `decisions` that have some id, and how many have it."""
-
-    records: list[Record]
-    total: int
-
-
-def _no_such_record(database: Database, wanted: str) -> Refused:
-    similar = database.rows(
-        "select trajectory_id from decisions where starts_with(trajectory_id, $start) limit 500", start=wanted[:-2]
-    )
-    hint = did_you_mean(wanted, (each["trajectory_id"] for each in similar))
-    return Refused(f"{database.run.path} has no record {wanted}.{hint} Give a trajectory_id, or <source>:<row>.")
-
-
-def find_records(database: Database, wanted: str) -> Matches:
-    """The records with this `trajectory_id`, or else the one at this `<source>:<row>`. Refuses if there is none."""
-    select = "select *, count(*) over () as '@matches' from decisions"
-    records = database.rows(f"{select} where trajectory_id = $id limit {_MOST_RECORDS}", id=wanted)
-    source, _, row = wanted.rpartition(":")
-    if not records and row.isdecimal():
-        records = database.rows(f"{select} where source = $source and row::text = $row", source=source, row=row)
-    if not records:
-        raise _no_such_record(database, wanted)
-    totals = [record.pop("@matches") for record in records]
-    return Matches(records, totals[0])

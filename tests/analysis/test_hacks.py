@@ -103,7 +103,7 @@ def test_a_changed_input_costs_only_these_checks(run_of, caplog):
 @pytest.mark.parametrize(
     ("folder", "settings"),
     [
-        *((name, []) for name in ("inspect", "tau2", "verifiers", "verl")),
+        *((name, []) for name in ("inspect", "mini-swe-agent", "nemo-gym", "tau2", "verifiers", "verl")),
         ("tau-bench", ["input.default_reason=ENV_DONE", "input.columns.messages=traj"]),
     ],
 )

@@ -1,6 +1,7 @@
 """Settings on the command line need only the shell's quotes."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -95,3 +96,10 @@ def test_config_groups_sweep_in_hydras_grammar(cli):
 def test_cfg_prints_the_part_that_is_asked_for(cli, part, keys):
     printed = OmegaConf.create(cli("run", "--cfg", part).out)
     assert set(printed) & {"batch", "hydra"} == keys
+
+
+def test_a_config_file_interpolates_and_says_how_not_to(cli):
+    Path("own.yaml").write_text("defaults: [config, _self_]\nwhere: error is distinct from '${x}'\n")
+    assert "write it as \\${" in refusal(cli("run", "-cd", ".", "-cn", "own"))
+    Path("own.yaml").write_text(Path("own.yaml").read_text().replace("${", "\\${"))
+    assert json.loads(cli("run", "-cd", ".", "-cn", "own", "--json").out)["config"]["where"].endswith("'${x}'")

@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 from pipeline.analysis.conversation import fetch_conversations
 from pipeline.analysis.database import Database
-from pipeline.analysis.explanation import Explanation, Matches, explain_record, find_records
+from pipeline.analysis.explanation import Explanation, explain_record
+from pipeline.analysis.lookup import Matches, find_records
 from pipeline.analysis.reward_terms import reward_terms
 from pipeline.cli.arguments import Parser
 from pipeline.cli.conversation import conversation_lines

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 from yaml import YAMLError
 
 from pipeline.errors import Refused, did_you_mean
@@ -30,7 +30,10 @@ def _describe(error: Exception) -> str:
         return "A config includes itself. If yours is called config.yaml and builds on Admit's, give it another name."
     lines = [line.strip() for line in f"{error}\n{error.__cause__ or ''}".splitlines()]
     useful = [line for line in lines if line and not line.startswith(("See http", "object_type"))]
-    return f"The settings can't be read: {' '.join(dict.fromkeys(useful))}"
+    message = f"The settings can't be read: {' '.join(dict.fromkeys(useful))}"
+    if isinstance(error, InterpolationResolutionError | GrammarParseError):
+        message += " If ${ in a config file is meant as text, write it as \\${."
+    return message
 
 
 @contextmanager
