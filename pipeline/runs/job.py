@@ -86,7 +86,7 @@ def _without_side_tables(found: Discovery, jobs: Sequence[Settings]) -> Discover
 def find_input(*jobs: Settings) -> Discovery:
     """The files of jobs that share their `input` settings."""
     paths = jobs[0].input.path or ()
-    found = _without_side_tables(discover(paths, jobs[0].input.format), jobs)
+    found = _without_side_tables(discover(paths, jobs[0].input.format, jobs[0].input.path_fields), jobs)
     for job in jobs:
         folder = str(job.output.dir)
         if storage.exists(normal_path(folder)):

@@ -1,6 +1,5 @@
 """The results of the first pass's tasks, put together: raw tables with `source` and `row`, and each file's summary."""
 
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from pipeline.errors import Refused
 from pipeline.sources.field_types import deciding_column
 from pipeline.sources.files import InputFile
+from pipeline.sources.folder_fields import pattern_values
 from pipeline.sources.json.packing import SEPARATOR, PackedColumns
 from pipeline.sources.tasks import LENGTH, FileSummary, ScanResult
 from pipeline.vocabulary import ORDER, kept_name
@@ -23,16 +22,6 @@ class _SpanCounts(NamedTuple):
     file: int
     records: int
     lines_before: int
-
-
-def _path_values(pattern: str, file: InputFile) -> dict[str, str | None]:
-    found = re.search(pattern, file.source) or re.search(pattern, file.path)
-    if not found:
-        raise Refused(
-            f"input.path_fields={pattern} doesn't match {file.source}. "
-            "Mend the pattern, or leave that file out of input.path."
-        )
-    return found.groupdict()
 
 
 def _values(parts: list[PackedColumns], name: str) -> list[Any]:
@@ -115,7 +104,7 @@ class Assembly:
         if LENGTH in table:
             columns[LENGTH] = pl.col(LENGTH).clip(0).cast(pl.UInt32)  # An unreadable line may have no brace.
         if self._path_fields is not None:
-            by_span = [_path_values(self._path_fields, self._files[span.file]) for span in spans]
+            by_span = [pattern_values(self._path_fields, self._files[span.file]) for span in spans]
             for name in by_span[0]:
                 values = pl.Series([found[name] for found in by_span], dtype=pl.String)
                 columns[kept_name(name)] = _for_each_record(values, spans)

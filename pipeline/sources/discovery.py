@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pipeline import storage
 from pipeline.errors import Refused, did_you_mean
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
-from pipeline.sources.folder_fields import FolderValue, fields_in
+from pipeline.sources.folder_fields import FolderValue, fields_in, with_pattern_values
 from pipeline.sources.importers import registry
 from pipeline.sources.path_expansion import Expansion, NoFiles, expand
 from pipeline.sources.tasks import FileSummary
@@ -158,8 +158,8 @@ def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str, forced
     return found
 
 
-def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
-    """The files that `input.path` and `input.format` stand for, each once. Refuses if there is none to read."""
+def discover(paths: Sequence[str], format: str = "auto", path_fields: str | None = None) -> Discovery:
+    """The files that these `input` settings stand for, each once. Refuses if there is none to read."""
     forced = _forced_kind(format)
     expansions = [expand(path) for path in paths]
     names = _Names(expansions)
@@ -181,7 +181,7 @@ def discover(paths: Sequence[str], format: str = "auto") -> Discovery:
             "extension, set input.format.",
             has_other_files=bool(unrecognised),
         )
-    return Discovery(files, passed_over, unrecognised)
+    return Discovery([with_pattern_values(file, path_fields) for file in files], passed_over, unrecognised)
 
 
 def refuse_if_changed(files: Iterable[InputFile]) -> None:

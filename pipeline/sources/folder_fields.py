@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from pipeline.errors import Refused
+from pipeline.sources.files import InputFile
 from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, SCALAR_FIELDS, Record
 
 if TYPE_CHECKING:
@@ -44,6 +47,30 @@ def fields_in(folders: Sequence[str], file_name: str) -> dict[str, FolderValue]:
     if step := _STEP.fullmatch(file_name.partition(".")[0]):
         fields["step"] = int(step[1])
     return fields
+
+
+def pattern_values(pattern: str, file: InputFile) -> dict[str, str | None]:
+    """What `input.path_fields` finds in a file's path. Refuses a file that it doesn't match."""
+    found = re.search(pattern, file.source) or re.search(pattern, file.path)
+    if not found:
+        raise Refused(
+            f"input.path_fields={pattern} doesn't match {file.source}. "
+            "Mend the pattern, or leave that file out of input.path."
+        )
+    return found.groupdict()
+
+
+def with_pattern_values(file: InputFile, pattern: str | None) -> InputFile:
+    """The file, with the value from `input.path_fields` for each folder field that the pattern names too."""
+    if pattern is None or not file.folder_fields:
+        return file
+    fields = dict(file.folder_fields)
+    for name, text in pattern_values(pattern, file).items():
+        if text is None:
+            fields.pop(name, None)
+        elif name in fields:
+            fields[name] = _typed(name, text)
+    return replace(file, folder_fields=tuple(fields.items()))
 
 
 def add_to_record(record: Record, fields: Mapping[str, FolderValue]) -> Record:

@@ -91,7 +91,7 @@ def test_folders_above_the_input_give_nothing(cli, path, steps):
 def test_path_fields_outranks_a_folder(cli):
     write("in/step=1/round5.jsonl", [record()])
     cli("run", "input.path=in", "output.dir=out", r"input.path_fields=round(?P<step>\d+)")
-    assert decisions("out")["step"].to_list() == [5]
+    assert decisions("out")["step"].to_list() == [admitted("out")[0]["step"]] == [5]
 
 
 def test_a_renamed_folder_is_other_input(cli):
