@@ -2,6 +2,7 @@
 
 import re
 import socket
+import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import polars as pl
 import pytest
 
 from pipeline import Gate, Policy, Recorder
+from pipeline.web.overview import make_overview
 from pipeline.web.viewer.app import make_app
 from pipeline.web.viewer.open_runs import OpenRuns
 from tests.support import ROOT, SAMPLE, record, refusal, write_jsonl
@@ -90,7 +92,7 @@ def test_pages_and_searches_span_files_and_requests(cli, view, monkeypatch):
         gate.flush()
     get = view("spool")
     assert listed(get("/records?sort=newest&page=2")) == [f"r{n}" for n in range(69, 19, -1)]
-    monkeypatch.setattr("pipeline.web.viewer.app._WAIT_SECONDS", 0)
+    monkeypatch.setattr("pipeline.web.viewer.app._LONGEST_SEARCH_SECONDS", 0)
     monkeypatch.setattr("pipeline.web.viewer.search._RECORDS_A_STEP", 30)
     pages = [get("/records?text=task-1") for _ in range(4)]
     assert [(page.total, page.reloads) for page in pages] == [(4, True), (44, True), (44, True), (44, False)]
@@ -263,6 +265,28 @@ def test_a_spool_is_followed_as_it_grows(cli, view):
         gate.flush()
     assert get("/records").total == 80
     assert re.search("are missing.*Gate.*r0 admitted", get("/groups/0").text)
+
+
+def test_a_slow_overview_shows_what_is_ready_and_reloads(cli, view, monkeypatch):
+    may_finish = threading.Semaphore(0)
+    monkeypatch.setattr("pipeline.web.viewer.app._MOST_RECORDS_TO_WAIT_FOR", 0)
+    monkeypatch.setattr(
+        "pipeline.web.viewer.open_runs.make_overview",
+        lambda database: may_finish.acquire(timeout=60) and make_overview(database),
+    )
+    gate = Gate(Policy(groups={"size": 4}, batch={"size": 1}), spool="spool")
+    gate.submit(rollouts(16)[:8])
+    gate.flush()
+    get = view("spool")
+    for size, note in ((8, "are being worked out"), (16, "covers its first 8 records")):
+        waiting = get("/")
+        assert waiting.reloads
+        assert re.search(f"{size} of {size} records admitted.*{note}", waiting.text)
+        may_finish.release()
+        get("/records?selection=none", 404)  # This page waits for the overview.
+        assert not get("/").reloads
+        gate.submit(rollouts(size + 8)[size:])
+        gate.flush()
 
 
 def test_a_series_is_one_run_that_grows(cli, view):

@@ -11,7 +11,7 @@ from pipeline.web.rendering import CONTENT_POLICY, render
 from pipeline.web.sweep import sweep_page
 from pipeline.web.viewer.cards import group_page, record_page
 from pipeline.web.viewer.listing import records_page
-from pipeline.web.viewer.open_runs import OpenRuns
+from pipeline.web.viewer.open_runs import OpenRun, OpenRuns
 from pipeline.web.viewer.query import RecordQuery, whole_number
 
 _GROUP = f"/groups/<int(max={2**63 - 1}):key>"
@@ -24,7 +24,7 @@ _HEADERS = {
 # For a run with more records than this, a page shows what is ready after a moment, and reloads for the rest.
 _MOST_RECORDS_TO_WAIT_FOR = 20_000
 _MOMENT_SECONDS = 0.25
-_WAIT_SECONDS = 5
+_LONGEST_SEARCH_SECONDS = 10
 
 
 def make_app(runs: OpenRuns) -> Flask:
@@ -39,7 +39,7 @@ def make_app(runs: OpenRuns) -> Flask:
         if job is None and runs.is_sweep:
             return _page(sweep_page(runs.name, open_folders([runs.path]), linked=True))
         run = runs.get(job)
-        ready = run.overview(_patience(run.folder.manifest.records))
+        ready = run.overview(_MOMENT_SECONDS if _is_large(run) else None)
         return _page(run_page(run.name, run.folder, ready, run.links))
 
     @app.get("/records")
@@ -50,7 +50,7 @@ def make_app(runs: OpenRuns) -> Flask:
         if "text" not in query.given:
             return _page(records_page(run, query, None))
         search = run.search(query.given["text"])
-        search.advance(_patience(run.folder.manifest.records))
+        search.advance(_MOMENT_SECONDS if _is_large(run) else _LONGEST_SEARCH_SECONDS)
         return _page(records_page(run, query, search))
 
     @app.get(_GROUP)
@@ -77,8 +77,8 @@ def make_app(runs: OpenRuns) -> Flask:
     return app
 
 
-def _patience(records: int) -> float:
-    return _MOMENT_SECONDS if records > _MOST_RECORDS_TO_WAIT_FOR else _WAIT_SECONDS
+def _is_large(run: OpenRun) -> bool:
+    return run.folder.manifest.records > _MOST_RECORDS_TO_WAIT_FOR
 
 
 def _place() -> Place:
