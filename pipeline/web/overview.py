@@ -21,7 +21,7 @@ from pipeline.web.rendering import Links, render
 _MOST_ERRORS = 10
 _CHARTED_COLUMNS = (
     "run_id", "environment", "step", "ending", "decision", "eval_outcome", "reward", "training_reward", "batch_id",
-    "output_tokens",
+    "output_tokens", "counts_as_failure",
 )  # fmt: skip
 # The records behind each headline figure.
 HEADLINE_FILTERS: Mapping[str, Filters] = {

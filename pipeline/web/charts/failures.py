@@ -5,12 +5,11 @@ from math import ceil
 import numpy as np
 import polars as pl
 
+from pipeline.analysis.error_table import IS_BROKEN
 from pipeline.runs.manifest import Manifest
 from pipeline.stages.failure_limit import Scope, shortest_run
 from pipeline.web.charts.shapes import Bar, Key, Line, LineChart, between, short_number
 
-# Also under train_on_error=true, where these are no failures but train as reward 0.
-_BROKEN = (pl.col("eval_outcome") == "failed") & (pl.col("ending") != "timeout")
 _MOST_LINES = 5
 _POINTS = 200
 _STRIPS = 40
@@ -21,7 +20,7 @@ def failures_chart(decisions: pl.LazyFrame, manifest: Manifest) -> LineChart | N
     """The chart, or None if no record is counted. `decisions` has a `position` column."""
     counted = (
         decisions.filter(pl.col("eval_outcome").is_not_null())
-        .select("position", pl.col("run_id", "environment").cast(pl.Categorical), broken=_BROKEN)
+        .select("position", pl.col("run_id", "environment").cast(pl.Categorical), broken=pl.sql_expr(IS_BROKEN))
         .collect()
     )
     if counted.is_empty():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from pipeline.analysis.error_table import IS_BROKEN
 from pipeline.analysis.sql_text import literal
 from pipeline.errors import Refused, did_you_mean
 from pipeline.web.viewer.tables import POSITION
@@ -44,7 +45,7 @@ SUBSETS = {
     "counted": Subset("counted", "eval_outcome is not null"),
     "excluded": Subset("counted, but not admitted", "eval_outcome is not null and batch_id is null"),
     "failures": Subset("failures", "counts_as_failure"),
-    "broken": Subset("crashed or ungraded", "eval_outcome = 'failed' and ending != 'timeout'"),
+    "broken": Subset("crashed or ungraded", IS_BROKEN),
     "graded": Subset("done and graded", "eval_outcome = 'scored' and ending = 'done'"),
     "no_grade": Subset("done with no grade", "eval_outcome = 'failed' and ending = 'done'"),
     "no_reward": Subset("counted, with no recorded reward", "eval_outcome is not null and reward is null"),
