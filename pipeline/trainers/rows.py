@@ -53,7 +53,7 @@ def _holds(values: Collection[Any], kinds: str) -> TypeGuard[Numbers]:
     """Whether a list's type alone shows that it holds numbers of these NumPy kinds."""
     if type(values) is np.ndarray:
         return values.dtype.kind in kinds
-    return type(values) is JsonNumbers and (values.is_whole or "f" in kinds)
+    return isinstance(values, JsonNumbers) and (values.is_whole or "f" in kinds)
 
 
 def _rows(sequences: list[StoredSequence]) -> list[Row] | None:
