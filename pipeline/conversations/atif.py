@@ -1,6 +1,5 @@
 """Steps in the Agent Trajectory Interchange Format (ATIF), which Harbor's agents log their work in."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from pipeline.conversations.chat import to_tool_calls
@@ -69,10 +68,9 @@ def _own_words(step: Record, calls: list[ToolCall]) -> Content:
     """A step must have a message, so for a bare call some loggers write a placeholder or the call's result."""
     said = step["message"]
     if calls and isinstance(said, str):
-        name = re.escape(calls[0]["function"]["name"])
-        call_id = re.escape(calls[0]["id"] or "")
-        is_placeholder = re.fullmatch(rf"\(tool use\)|Executed {name}( {call_id}| \(no result\))?", said)
-        if is_placeholder or any(said == result.get("content") for result in _results(step)):
+        executed = f"Executed {calls[0]['function']['name']}"
+        placeholders = ("(tool use)", executed, f"{executed} {calls[0]['id']}", f"{executed} (no result)")
+        if said in placeholders or any(said == result.get("content") for result in _results(step)):
             return ""
     return split_content(said).content
 

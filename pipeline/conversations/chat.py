@@ -17,6 +17,7 @@ from pipeline.conversations.messages import (
     tool_call,
 )
 
+_ROLES = ("user", "assistant", "system", "tool")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
@@ -32,6 +33,10 @@ def to_messages(conversation: Any) -> list[Message]:
     for entry in as_list(conversation, "messages"):
         given = as_mapping(entry, "a message")
         is_item = not given.get("role")
+        # Most messages are only a role and text, and this is several times faster.
+        if len(given) == 2 and type(given.get("content")) is str and given.get("role") in _ROLES and not follows_item:
+            messages.append({"role": given["role"], "content": given["content"]})
+            continue
         try:
             made = _from_item(given) if is_item else _from_chat(given)
         except (KeyError, TypeError, AttributeError) as error:

@@ -100,11 +100,13 @@ def is_index(step: str) -> bool:
 
 def dig(value: Any, path: str, absent: Any = None) -> Any:
     """The value at a dotted path. A number picks from a list, and a key may itself hold dots."""
-    if isinstance(value, Mapping) and path in value:
-        return value[path]
+    if value is None:
+        return absent
     head, _, rest = path.partition(".")
-    if isinstance(value, Mapping) and head in value:
-        return dig(value[head], rest, absent)
+    if type(value) is dict or isinstance(value, Mapping):  # The first test is much the faster.
+        if path in value:
+            return value[path]
+        return dig(value[head], rest, absent) if head in value else absent
     if isinstance(value, list) and is_index(head) and -len(value) <= int(head) < len(value):
         item = value[int(head)]
         return dig(item, rest, absent) if rest else item

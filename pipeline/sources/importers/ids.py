@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import msgspec
 import xxhash
 
 from pipeline.sources.json.text import encode
@@ -33,7 +34,11 @@ def run_id_from(label: str, *content: object) -> str:
 
 def content_id(rollout: Record) -> str:
     """Sixteen hex digits for a whole rollout. Much faster than `digest`, but the order of keys counts."""
-    return xxhash.xxh3_64_hexdigest(encode(rollout))
+    try:
+        text = msgspec.json.encode(rollout)
+    except UnicodeEncodeError:  # Half a surrogate pair.
+        text = encode(rollout)
+    return xxhash.xxh3_64_hexdigest(text)
 
 
 def run_ids(label: str, jobs: Sequence[Job], pieces_of: Callable[[Job], Iterator[bytes]]) -> list[str]:

@@ -4,11 +4,12 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from posixpath import basename, dirname, relpath
 
 from pipeline.errors import Refused
-from pipeline.sources.files import MAX_RECORD_BYTES, InputFile
+from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
 from pipeline.sources.json.text import read_record
 from pipeline.vocabulary import Record
 
@@ -53,8 +54,15 @@ class Listing:
 
 def plain_name(file: InputFile) -> str:
     """A file's name, less the extension of its compression."""
-    name = basename(file.path)
-    return name.rpartition(".")[0] if file.compressed else name
+    return _plain_name(file.path)
+
+
+# Every importer asks for the name of every file.
+@lru_cache(maxsize=1 << 16)
+def _plain_name(path: str) -> str:
+    name = basename(path)
+    _, compression = suffixes(path)
+    return name if compression is None else name.rpartition(".")[0]
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -130,9 +130,11 @@ def _messages(given: list[Record], info: Record) -> list[Message]:
     for each in given:
         if each.get("object") == "response":  # The Responses API's whole answer.
             entries += each["output"]
-        else:
-            reply = dig(each, "extra.response.choices.0.message") if each.get("role") == "assistant" else None
+        elif each.get("role") == "assistant":
+            reply = dig(each, "extra.response.choices.0.message")
             entries.append({name: dig(reply, name) for name in ("reasoning_content", "reasoning")} | each)
+        else:
+            entries.append(each)
     return to_messages(entries)
 
 

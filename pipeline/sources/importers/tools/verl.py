@@ -98,8 +98,10 @@ def _messages(segment: Record) -> Iterator[Message]:
     before, *prompt = _ROLE.split(segment["input"])
     if before or prompt[-2:] != ["assistant", ""]:
         roles_and_texts = ["user", segment["input"], "assistant", segment["output"]]
-    else:
+    elif "\nassistant\n" in segment["output"]:
         roles_and_texts = [*prompt[:-1], *_TURN_IN_OUTPUT.split(segment["output"])]
+    else:
+        roles_and_texts = [*prompt[:-1], segment["output"]]
     return map(message, roles_and_texts[::2], roles_and_texts[1::2])
 
 
