@@ -25,7 +25,8 @@ def request_for_jobs(jobs: Sequence[Settings]) -> Request:
 
 def origin_of(entry: InputEntry, summary: FileSummary | None = None) -> Origin:
     """Where a file's records are copied from. With no `summary` of a first pass, that can only be the file itself."""
-    origin = Origin(None, entry.is_table, 0, entry.folder_fields, entry.has_added_fields)
+    lacked = {name: entry.folder_fields[name] for name in entry.lacked_fields}
+    origin = Origin(None, entry.is_table, 0, lacked, entry.has_added_fields)
     if not entry.records:
         return origin
     if summary is not None:

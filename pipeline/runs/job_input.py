@@ -128,7 +128,7 @@ class JobInput:
                 source=file.source,
                 path=file.path,
                 fingerprint=fingerprint,
-                folder_fields={name: dict(file.folder_fields).get(name) for name in entry.folder_fields},
+                folder_fields=dict(file.folder_fields),
             )
             for file, entry, fingerprint in zip(self.files, then, self._fingerprints[companions], strict=True)
         ]

@@ -68,14 +68,17 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     stamp: str | None = None
     # Whether its records can be read from where they lie. Any other file is converted to a scratch file first.
     in_place: bool = False
-    # The values that its path gives to those of its records that lack them.
+    # The values that its path gives, and the names of those that some record lacks and so has to be given.
     folder_fields: dict[str, Any] = {}
+    lacked_fields: tuple[str, ...] = ()
     # Whether some record may already have a field that is added on the way to `admitted/`.
     has_added_fields: bool = False
     # In a series, lines may be appended to it. `bytes` and `fingerprint` then describe what had been read.
     may_grow: bool = False
     # In a series, for plain JSON Lines: how many lines have been read.
     lines: int = 0
+    # In a series, for plain JSON Lines: a hash of the first line, by which the file is found after a move.
+    first_line: str | None = None
     # In a series, for a file that its tool wrote anew: where each record that left its `row` is now, or 0 if gone.
     moved_rows: dict[int, int] = {}
 
@@ -83,6 +86,16 @@ class InputEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def is_table(self) -> bool:
         """Whether it is Parquet or CSV, as opposed to some form of JSON."""
         return self.format in ("parquet", "csv")
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is another tool's, which an importer reads."""
+        return not self.is_table and self.format not in ("jsonl", "json")
+
+    @property
+    def is_plain_lines(self) -> bool:
+        """Whether it is uncompressed JSON Lines in Admit's own layout, any part of which can be read alone."""
+        return self.in_place and not self.is_table
 
 
 class NextNumbers(msgspec.Struct, frozen=True, kw_only=True):

@@ -163,3 +163,18 @@ def test_code_is_part_of_the_key_and_an_export_runs_none_of_it(cli):
     assert min(len(each["text"]) for each in admitted("out")) == 4
     Path("mine.py").write_text("def size(record):\n    return 4\n")
     assert "another version of mine.py:size" in refusal(cli(*run, "output.payload=false"))
+
+
+def test_a_field_from_the_input_folders_own_name_is_part_of_the_key(cli):
+    write_jsonl("in/a.jsonl", RECORDS)
+    cli("run", "input.path=in", "output.dir=out")
+    os.rename("in", "step=3")
+    assert "holds a run with other" in refusal(cli("run", "input.path=step=3", "output.dir=out"))
+
+
+@pytest.mark.parametrize("incremental", ["true", "false"])
+def test_an_output_in_unknown_storage_is_refused(cli, incremental):
+    write_jsonl("in.jsonl", RECORDS)
+    result = cli("run", "input.path=in.jsonl", "output.dir=gs://bucket/out", f"output.incremental={incremental}")
+    assert "not a local path or an s3:// URL" in refusal(result)
+    assert os.listdir() == ["in.jsonl"]

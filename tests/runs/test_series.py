@@ -246,12 +246,66 @@ def test_moved_and_renamed_files_are_not_new_even_without_ids(cli):
     write_jsonl("in/2.jsonl", [record(1, task="b", n=3)])
     cli(*CALL)
     os.renames("in/1.jsonl", "in/done/old.jsonl")
-    os.renames("in/2.jsonl", "in/done/2.jsonl")
-    append("in/done/2.jsonl", [record(1, task="c", n=4)])
+    os.renames("in/2.jsonl", "in/done/grown.jsonl")
+    append("in/done/grown.jsonl", [record(1, task="c", n=4)])
     cli(*CALL)
     os.rename("in", "elsewhere")
     assert cli(*CALL, "input.path=elsewhere").code == 4
     assert handed_over(key="n") == [[1, 2, 3], [4]]
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_renamed_file_of_any_kind_is_known_by_its_content(cli, kind):
+    WRITERS[kind](f"in/1.{kind}", [record(1, n=1), record(0, n=2)])
+    cli(*CALL)
+    os.rename(f"in/1.{kind}", f"in/old.{kind}")
+    WRITERS[kind](f"in/2.{kind}", [record(1, n=1), record(0, n=4)])
+    cli(*CALL)
+    assert handed_over(key="n") == [[1, 2], [1, 4]]
+    assert [each["n"] for each in fetched()] == [1, 2, 1, 4]
+
+
+def test_a_trip_is_cleared_once_its_files_are_gone(cli):
+    write_jsonl("in/outage.jsonl", [record(None, "ERROR")] * 30)
+    assert cli(*CALL).code == 3
+    os.unlink("in/outage.jsonl")
+    assert (cli(*CALL).code, open_run("series").manifest["status"], handed_over()) == (4, "empty", [])
+    write_jsonl("in/1.jsonl", group("a"))
+    assert (cli(*CALL).code, handed_over()) == (0, [["a0", "a1"]])
+
+
+def test_waiting_records_keep_their_order_measures_and_late_grades(cli):
+    call = (*CALL, "groups.size=2", "input.order_by=at", "measures=[turns]", "input.grades=grades.jsonl")
+    reply = {"role": "assistant", "content": "4"}
+    write_jsonl("grades.jsonl", [{"trajectory_id": "other", "reward": 1}])
+    write_jsonl("in/1.jsonl", [record(None, trajectory_id="late", at=9, messages=[reply, reply])])
+    assert cli(*call).code == 4
+    append("grades.jsonl", [{"trajectory_id": "late", "reward": 0.5}])
+    append("in/1.jsonl", [record(0, trajectory_id="early", at=1, messages=[reply])])
+    assert cli(*call).code == 0
+    assert decisions("series/1").select("trajectory_id", "reward", "turns").rows() == [
+        ("early", 0, 1),
+        ("late", 0.5, 2),
+    ]
+
+
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_harbor_trial_that_is_still_running(cli, finishes):
+    shutil.copytree(FIXTURES / "harbor/job", "in/job")
+    result = Path("in/job/passed/result.json").rename("aside.json")
+    summary = json.loads(Path("in/job/result.json").read_text()) | {"trial_results": []}
+    Path("in/job/result.json").write_text(json.dumps(summary | {"finished_at": None}))
+    call = (*CALL, "failure_limit.window=null")
+    for _ in range(2):
+        cli(*call)
+        assert open_run("series").manifest["decisions"]["pending"] == 1
+    if finishes:
+        result.rename("in/job/passed/result.json")
+    Path("in/job/result.json").write_text(json.dumps(summary | {"finished_at": "2026-01-01T00:00:00"}))
+    cli(*call)
+    assert sorted(decided()) == as_one_run(cli)
+    assert [each["trajectory_id"] for each in fetched()] == [name for name, _ in decided()]
+    assert cli(*call).out.startswith("Nothing is new")
 
 
 def test_a_compressed_file_that_grows(cli):

@@ -1,25 +1,22 @@
 """Which input files, or parts of them, are new since a series' last call."""
 
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from posixpath import basename
 
 import msgspec
 
 from pipeline import storage
 from pipeline.engines.local import Engine
 from pipeline.errors import Refused
-from pipeline.runs.input_entries import fingerprints_now
 from pipeline.runs.manifest import InputEntry
+from pipeline.runs.series.moves import as_first_seen, as_it_was, known_entries
 from pipeline.sources import scan
 from pipeline.sources.companion_files import current_hashes
 from pipeline.sources.files import BLOCK, MAX_RECORD_BYTES, InputFile, suffixes
 from pipeline.sources.importers import registry
 from pipeline.sources.json.text import CHUNK, last_line_end, layout_of, read_record
 from pipeline.sources.spans import HASH_BYTES, fingerprint
-
-_OWN_FORMATS = ("jsonl", "json", "parquet", "csv")
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,6 @@ class Changes:
     touched: dict[str, InputEntry] = field(default_factory=dict)
     # Every file that was found.
     present: set[str] = field(default_factory=set)
-
-
-def is_imported(entry: InputEntry) -> bool:
-    """Whether a file is another tool's, which an importer reads."""
-    return entry.format not in _OWN_FORMATS
 
 
 def _is_document(file: InputFile) -> bool:
@@ -86,48 +78,6 @@ def _goes_on_within_a_line(file: InputFile) -> bool:
         return bool(stream.readline(CHUNK)[1:].strip())
 
 
-def _as_first_named(file: InputFile, known: InputEntry) -> InputFile:
-    """In a series a file keeps its name, and its records their run, wherever it is moved and whatever joins it."""
-    hints = replace(file.hints, run_id=known.hints.run_id or file.hints.run_id)
-    return replace(file, source=known.source, hints=hints)
-
-
-def _as_it_was(file: InputFile, known: InputEntry) -> InputFile:
-    return replace(file, size=known.bytes, hints=known.hints)
-
-
-def _begins_as(file: InputFile, known: InputEntry, engine: Engine) -> bool:
-    if file.size < known.bytes:
-        return False
-    return fingerprints_now([_as_it_was(file, known)], [known.companions], engine) == [known.fingerprint]
-
-
-def _known_entries(
-    files: Sequence[InputFile], known: Mapping[str, InputEntry], engine: Engine
-) -> Iterator[InputEntry | None]:
-    """Each file's entry, if it has been read before: at this path, under this name, or elsewhere before a move."""
-    by_path = {entry.path: entry for entry in known.values()}
-    paths = {file.path for file in files}
-    missing = {source: entry for source, entry in known.items() if entry.path not in paths}
-    renamed = {file.path: missing.pop(file.source, None) for file in files if file.path not in by_path}
-    # An importer's records have ids, by which they are known under any path.
-    suspects: dict[object, list[InputEntry]] = {}
-    for entry in missing.values():
-        if entry.records and not is_imported(entry):
-            suspects.setdefault(entry.bytes, []).append(entry)
-            suspects.setdefault(basename(entry.path), []).append(entry)
-
-    def moved_from(file: InputFile) -> InputEntry | None:
-        for entry in (*suspects.get(file.size, ()), *suspects.get(basename(file.path), ())):
-            is_alike = entry.folder_fields.items() <= dict(file.folder_fields).items()
-            if entry.source in missing and is_alike and _begins_as(file, entry, engine):
-                return missing.pop(entry.source)
-        return None
-
-    for file in files:
-        yield by_path.get(file.path) or renamed[file.path] or moved_from(file)
-
-
 class _Comparison:
     def __init__(self, engine: Engine) -> None:
         self.changes = Changes()
@@ -156,7 +106,7 @@ class _Comparison:
 
     def compare(self, file: InputFile, known: InputEntry) -> None:
         """Look at a file that has been read before, and whose stamp has changed since."""
-        earlier_part = _as_it_was(file, known)
+        earlier_part = as_it_was(file, known)
         earlier_hashes = b""
         is_intact = False
         if file.size >= known.bytes:
@@ -164,12 +114,12 @@ class _Comparison:
             companions = current_hashes(file, known.companions)
             is_intact = fingerprint(earlier_part, earlier_hashes, companions) == known.fingerprint
         # Tools write their documents anew as a job goes on, and also the companions of their JSON Lines.
-        may_change = is_imported(known) and (_is_document(file) or (known.companions and file.size >= known.bytes))
+        may_change = known.is_imported and (_is_document(file) or (known.companions and file.size >= known.bytes))
         if not (is_intact or may_change):
             raise _changed(file)
         if is_intact and file.size == known.bytes:
             self._note_touched(file, known)
-        elif known.in_place and not known.is_table:
+        elif known.is_plain_lines:
             self._read_new_lines(file, known, earlier_hashes)
         else:
             self.read_whole(file, again=True)
@@ -184,11 +134,11 @@ def find_changes(
     """
     files = [replace(file, may_grow=file.kind != "parquet") for file in found]
     comparison = _Comparison(engine)
-    for file, entry in zip(files, _known_entries(files, known, engine), strict=True):
+    for file, entry in zip(files, known_entries(files, known, engine), strict=True):
         if entry is None and file.source in known:  # Its name is that of a file which now lies elsewhere.
             raise _changed(file)
         if entry is not None:
-            file = _as_first_named(file, entry)
+            file = as_first_seen(file, entry)
         comparison.changes.present.add(file.source)
         if entry is None:
             comparison.read_whole(file, again=False)

@@ -100,6 +100,8 @@ def _manifest_of_all(runs: Sequence[RunFolder], inputs: dict[str, InputEntry]) -
         # Batches that were handed over stay valid, whatever the last call met.
         status="ready" if totals.batches else last.status,
         trips=tuple(trip for manifest in manifests for trip in manifest.trips),
+        # Each run lists only its commonest causes, and such lists don't add up.
+        failure_causes=last.failure_causes if last.trips or len(runs) == 1 else (),
         group_fields=tuple(dict.fromkeys(name for manifest in manifests for name in manifest.group_fields)),
         payload=payload,
         files=files if payload else replace(files, admitted=()),

@@ -122,7 +122,7 @@ def _notes(series: SeriesRun, manifest: Manifest, history: History) -> Iterator[
         )
         return
     if manifest.batches:
-        yield f"The first batch of this run is batch {series.next_numbers.batch_id - manifest.batches} of the series."
+        yield f"Run {series.number} of the series starts at batch {series.next_numbers.batch_id - manifest.batches}."
     if series.waiting_records:
         yield (
             f"The next call judges {plural(series.waiting_records, 'record')} again: "

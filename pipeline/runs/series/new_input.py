@@ -12,8 +12,9 @@ from pipeline.errors import Refused
 from pipeline.runs.first_pass import FirstPass, request_for_jobs
 from pipeline.runs.locating import Locator
 from pipeline.runs.manifest import InputEntry
-from pipeline.runs.series.changes import Changes, find_changes, is_imported
+from pipeline.runs.series.changes import Changes, find_changes
 from pipeline.runs.series.history import History
+from pipeline.runs.series.moves import first_line_hash
 from pipeline.runs.series.rereading import without_judged
 from pipeline.runs.series.waiting import IS_FINAL, STATE, WAITS, read_waiting
 from pipeline.runs.workspace import Workspace
@@ -54,7 +55,7 @@ def _without_lost_files(
     for source in sorted(_sources_of(own) - changes.present):
         entry = history.files[source]
         its_records = own.filter(pl.col("source") == source)
-        if is_imported(entry) and not its_records[WAITS].count():
+        if entry.is_imported and not its_records[WAITS].count():
             lost.append(source)  # It stood for a trial that had no result yet, and the result is another file.
         elif not storage.exists(entry.path):
             count = plural(its_records.height, "waiting record")
@@ -70,14 +71,14 @@ def _without_lost_files(
 
 def _continued(entry: InputEntry, before: InputEntry) -> InputEntry:
     """The entry of a whole file, from those of its new lines and of its earlier ones."""
-    folder_fields = before.folder_fields | entry.folder_fields
     # If only one part lacked a folder field, the other has it.
-    is_mixed = before.folder_fields != entry.folder_fields
+    is_mixed = set(before.lacked_fields) != set(entry.lacked_fields)
     return replace(
         entry,
         records=before.records + entry.records,
         lines=before.lines + entry.lines,
-        folder_fields=folder_fields,
+        lacked_fields=tuple(dict.fromkeys((*before.lacked_fields, *entry.lacked_fields))),
+        first_line=before.first_line,
         has_added_fields=before.has_added_fields or entry.has_added_fields or is_mixed,
     )
 
@@ -87,6 +88,10 @@ def _entries_of_read_files(first_pass: FirstPass, records: pl.DataFrame, changes
         if file.source in changes.grown:
             summary.block_hashes = changes.grown[file.source].block_hashes
     entries = {entry.source: entry for entry in first_pass.entries(records)}
+    for file in first_pass.files:
+        entry = entries[file.source]
+        if entry.records and entry.is_plain_lines and not file.start:
+            entries[file.source] = replace(entry, first_line=first_line_hash(file))
     return entries | {source: _continued(entries[source], grown.before) for source, grown in changes.grown.items()}
 
 
