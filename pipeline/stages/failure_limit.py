@@ -14,8 +14,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from pipeline.config.policy import FailureLimit
-from pipeline.stages.columns import POSITION, decided_as, field, first_that_applies, got_past, record_id
-from pipeline.stages.error_kinds import failure_causes, failure_causes_by
+from pipeline.stages.columns import POSITION, field, record_id
+from pipeline.stages.decisions import decided_as, first_that_applies, got_past
+from pipeline.stages.eligibility import MASKED
+from pipeline.stages.error_kinds import failure_causes_by
 from pipeline.stages.trips import FailureCause, Trip
 
 COUNTED = got_past("discarded")
@@ -232,9 +234,5 @@ def withhold(frame: pl.DataFrame, trips: Sequence[Trip], limit: FailureLimit) ->
     if limit.on_trip == "drop_run":
         in_short_run = COUNTED.sum().over("run_id") < shortest_run(limit)
         tripped = _covered(frame, trips, pl.col(IN_SHORT_RUN) if IN_SHORT_RUN in frame else in_short_run)
-    unmasked = [pl.col("@masked") & ~tripped] if "@masked" in frame else []
+    unmasked = [pl.col(MASKED) & ~tripped] if MASKED in frame else []
     return frame.with_columns(first_that_applies({"withheld": tripped}), *unmasked)
-
-
-def commonest_causes(failures: pl.LazyFrame) -> list[dict[str, object]]:  # TRANSITIONAL: use failure_causes.
-    return [vars(cause) for cause in failure_causes(failures)]

@@ -146,3 +146,16 @@ def test_a_state_stops_growing_when_every_step_is_a_new_run(cli, monkeypatch):
         gate.save("state")
         sizes.append(Path("state").stat().st_size)
     assert sizes[-1] < sizes[4] + 20
+
+
+def test_a_restored_gate_may_start_a_new_spool_and_bear_more_rejections(cli):
+    gate = gate_of(1, options={"spool": "old", "max_rejected_groups": 2})
+    gate.submit([record(task="a")])
+    gate.save("state")
+    gate = Gate.restore("state", spool="new", max_rejected_groups=None)
+    gate.submit([*[record(1, "STALE")] * 3, record(task="b")])
+    gate.flush()
+    assert [open_run(run).decisions["row"].to_list() for run in ("old", "new")] == [[1], [2, 3, 4, 5]]
+    assert manifest("new")["batches"] == 1
+    with pytest.raises(Refused, match="not the folder"):
+        Gate.restore("state", spool="new")

@@ -49,7 +49,7 @@ def from_format_1(stored: Any) -> GateState:
         groups=_groups(stored["roster"], held, policy),
         failures=_failures(stored["watch"], policy),
         batches=[SavedBatch(batch_id, save_records(_table(table))) for batch_id, table in stored["outbox"]],
-        spool=stored["spool"] and _spool(stored["spool"]),
+        spool=stored["spool"] and _spool(stored["spool"], *stored["numbers"][1:]),
     )
 
 
@@ -136,8 +136,10 @@ def _failures(stored: Any, policy: Policy) -> FailureState:
     return state
 
 
-def _spool(stored: Any) -> SpoolState:
+def _spool(stored: Any, groups: int, batches: int) -> SpoolState:
     manifest = from_dict(stored["manifest"], "The saved spool's manifest")
+    # Format 1 counted these only once they were written.
+    manifest = msgspec.structs.replace(manifest, groups=groups, batches=batches)
     included = pl.sql_expr(missing_columns(manifest)["included"])
     waiting = [table.with_columns(included=included) for table in map(_table, stored["waiting"]) if table.height]
     return SpoolState(stored["path"], manifest, list(map(encode_table, waiting)))

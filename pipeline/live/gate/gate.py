@@ -17,7 +17,7 @@ from pipeline.errors import Refused
 from pipeline.forks import refuse_forked_child
 from pipeline.live.gate.copies import own_copy
 from pipeline.live.gate.options import MaxRejected, Options, rejection_bound
-from pipeline.live.gate.spool import Spool
+from pipeline.live.gate.spool import Spool, is_new_or_empty
 from pipeline.live.gate.state import GateState, read_state, restored_options, saved_options, write_state
 from pipeline.live.gate.stream import Stream
 from pipeline.sources.excluded_tasks import excluded_tasks
@@ -200,8 +200,9 @@ class Gate:
         code: Sequence[str] = (),
         max_rejected_groups: MaxRejected | Literal["saved"] = "saved",
     ) -> "Gate":
-        """The gate as it was saved. Its spool goes back to then too; `spool` is where that now is, or False for none.
+        """The gate as it was saved. Its spool goes back to then too.
 
+        `spool` is where that folder now lies, a new folder for the decisions from here on, or False for none.
         Nothing that only the file names is imported. If the policy has functions of your own, name them again in
         `code`, or give the `policy`. That may be a changed one if the saved gate held no record.
         """
@@ -218,8 +219,8 @@ class Gate:
             raise
         except (ValueError, LookupError, TypeError, pl.exceptions.PolarsError) as error:
             raise Refused(f"{path} is damaged or is not a gate's state ({error!r}). Restore an earlier one.") from None
-        if state.spool and spool is not False:
-            gate._stream.spool = Spool.resume(spool or state.spool.path, gate.policy, state.spool)
-        elif spool:
+        if spool and (state.spool is None or is_new_or_empty(spool)):
             gate._stream.start_spool(Spool.start(spool, gate.policy))
+        elif state.spool and spool is not False:
+            gate._stream.spool = Spool.resume(spool or state.spool.path, gate.policy, state.spool)
         return gate

@@ -59,6 +59,12 @@ def _local_path(path: str | os.PathLike[str]) -> str:
     return folder
 
 
+def is_new_or_empty(path: str | os.PathLike[str]) -> bool:
+    """Whether a spool can start here."""
+    folder = _local_path(path)
+    return not os.path.isfile(folder) and not (os.path.isdir(folder) and os.listdir(folder))
+
+
 def _settings(policy: Policy, folder: str) -> Settings:
     return validate_settings(policy.model_dump() | {"output": {"dir": folder, "payload": False}})
 
@@ -82,7 +88,7 @@ class Spool:
     def start(cls, path: str | os.PathLike[str], policy: Policy) -> "Spool":
         """A spool in a new or empty folder. Nothing is written yet."""
         folder = _local_path(path)
-        if os.path.isfile(folder) or (os.path.isdir(folder) and os.listdir(folder)):
+        if not is_new_or_empty(folder):
             raise Refused(f"spool={path} is not empty. Use a new folder, or go on from a state with Gate.restore.")
         key = os.urandom(16).hex()
         manifest = Manifest.new(key=key, settings=_settings(policy, folder), status="empty", totals=Totals())
@@ -95,7 +101,7 @@ class Spool:
         if open_folder(folder).manifest.key != state.manifest.key or not RunFolder(folder, state.manifest).is_whole():
             raise Refused(
                 f"spool={path} is not the folder that this gate was writing, or has since gone on from an earlier "
-                "state. Give the right one, or spool=False."
+                "state. Give the right one, a new folder, or spool=False."
             )
         manifest = structs.replace(state.manifest, config=_settings(policy, folder).model_dump(mode="json"))
         spool = cls(folder, policy, manifest, list(map(decode_table, state.waiting)))
@@ -120,7 +126,7 @@ class Spool:
             raise Refused(f"Another gate has written to the spool {self.path}. Only one can go on with it.")
         if self._new or self._waiting:
             self._write_decisions(progress.first_undecided)
-        status: Status = "ready" if self._manifest.batches else "empty"
+        status: Status = "ready" if self._manifest.admitted else "empty"
         self._manifest = structs.replace(
             self._manifest,
             status="failure_limit_exceeded" if progress.stopped else status,
@@ -151,10 +157,7 @@ class Spool:
             return totals
         # A file can end inside a group or a batch, so what concerns those is counted as they are decided.
         whole = before + count_totals(join(list(self._new)), self._policy) if self._new else before
-        groups, batches = ready.select(pl.col("group_index", "batch_id").max().fill_null(-1) + 1).row(0)
-        return replace(
-            totals, groups=max(before.groups, groups), batches=max(before.batches, batches), cautions=whole.cautions
-        )
+        return replace(totals, groups=whole.groups, batches=whole.batches, cautions=whole.cautions)
 
     def _write_file(self, decisions: pl.DataFrame, number: int) -> StoredFile:
         folder = f"{self.path}/decisions"
