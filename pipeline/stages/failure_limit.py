@@ -153,16 +153,19 @@ def _excesses(
         counted = counted.drop_nulls("environment")
     if by:
         scopes = counted.group_by(by).agg("position", "failed").filter(pl.col("failed").list.sum() >= fewest)
-        names, lengths = scopes.select(by).to_dicts(), scopes["position"].list.len().to_list()
+        names = scopes.select(by).to_dicts()
+        lengths = scopes["position"].list.len().to_list()
         positions, failed = (scopes[name].explode().to_numpy() for name in ("position", "failed"))
     else:
-        names, lengths = [{}], [counted.height]
+        names = [{}]
+        lengths = [counted.height]
         positions, failed = (counted[name].to_numpy() for name in ("position", "failed"))
     start = 0
     for name, length in zip(names, lengths, strict=True):
         scope = Scope(**name, short_runs=short_runs)
         failed_at = np.flatnonzero(failed[start : start + length]) + 1
-        if excess := first_excess(scope, failed_at, length, limit, ended=True):
+        excess = first_excess(scope, failed_at, length, limit, ended=True)
+        if excess:
             among = slice(start + excess.at - excess.among, start + excess.at)
             yield _Found(scope, excess, int(positions[among][-1]), positions[among][failed[among]])
         start += length

@@ -34,7 +34,7 @@ class Usage(BaseModel):
 
 class Unprintable:
     def __str__(self):
-        raise RuntimeError("no")
+        raise RuntimeError("half \ud83d")
 
 
 def fragile(record):
@@ -149,7 +149,7 @@ def test_the_caller_may_reuse_the_arrays_behind_a_table(table):
         ({"input": {"keep": ["level"], "ending_when": {"error": "level < 0"}}}, 3, "N/A", "input.ending_when.error"),
         ({"penalty": {"terms": {"depth": "level"}}}, 0.5, -1, "penalty.terms.depth is -1"),
         ({"measures": [f"{__name__}:fragile"]}, 1, 0, "ZeroDivisionError"),
-        ({}, 1, Unprintable(), None),
+        ({}, 1, Unprintable(), "reading it raised RuntimeError"),
     ],
 )
 @pytest.mark.parametrize("position", [0, 3])
@@ -159,10 +159,9 @@ def test_a_record_that_cannot_be_judged_is_invalid_and_the_others_train(policy, 
     records = [record(n % 2, task=n // 2, level=odd if n == position else sound) for n in range(10)]
     batches = [batch for each in records for batch in gate.submit([each])] + gate.flush()
     invalid = pl.concat(frames, how="vertical_relaxed").filter(decision="invalid")
-    assert sum(map(len, batches)) == 10 - invalid.height >= 9
-    if detail:
-        assert invalid["row"].to_list() == [position + 1]
-        assert detail in invalid["detail"][0]
+    assert sum(map(len, batches)) == 9
+    assert invalid["row"].to_list() == [position + 1]
+    assert detail in invalid["detail"][0]
 
 
 def test_a_whole_group_that_cannot_be_judged_leaves_no_gap():

@@ -115,6 +115,7 @@ class _Arrivals:
         self.causes = dict(zip(positions.to_list(), causes, strict=True))
 
     def place(self, position: int) -> Place:
+        """Where the record at this position is."""
         record = self._table.row(position, named=True)
         return Place(record["source"], record["row"], record["trajectory_id"])
 
@@ -208,13 +209,15 @@ class FailureTracker:
     def _leave_short_runs(self, run_ids: set[str | None]) -> None:
         environments = {name for run_id in run_ids for name in (None, *self._histories[Scope(run_id)].environments)}
         for environment in environments:
-            if history := self._histories.get(Scope(None, environment, short_runs=True)):
+            history = self._histories.get(Scope(None, environment, short_runs=True))
+            if history:
                 history.remove_runs(run_ids)
                 self._margins[history.scope] = self._margin_of(history)
 
     def _extend(self, history: History, arrivals: _Arrivals, positions: list[int]) -> None:
         """Add the records at these positions to a history, judge it, and drop what no later judging needs."""
-        before, window = history.counted, self.limit.window or 0
+        before = history.counted
+        window = self.limit.window or 0
         history.counted += len(positions)
         history.last = arrivals.place(positions[-1])
         history.failures += [
@@ -222,7 +225,8 @@ class FailureTracker:
             for number, position in enumerate(positions, before + 1)
             if position in arrivals.causes
         ]
-        if excess := self._first_excess(history, ended=False):
+        excess = self._first_excess(history, ended=False)
+        if excess:
             self._trip(history, excess, arrivals.place(positions[max(excess.at - before - 1, 0)]))
         if history.scope in self._trips:
             history.failures = []
@@ -246,7 +250,8 @@ class FailureTracker:
         self._margins[history.scope] = Margin()
 
     def _margin_of(self, history: History) -> Margin:
-        limit, failures, records = self.limit, inf, inf
+        limit = self.limit
+        failures = records = inf
         if history.scope in self._trips:
             return Margin()
         if limit.max_failures is not None and history.scope.is_one_run:

@@ -21,7 +21,7 @@ from pipeline.vocabulary import SCALAR_FIELDS, kept_name
 
 
 @dataclass(frozen=True)
-class Sorted:
+class Judgeable:
     """The records that can be judged, with types that allow it, and by row why each other one can't."""
 
     sound: pl.DataFrame
@@ -48,7 +48,7 @@ def _readings(column: pl.Series) -> list[pl.Series]:
     return [column, numbers, flags, text, nothing]
 
 
-def _with_fitting_types(records: pl.DataFrame, expression: Expression) -> Sorted:
+def _with_fitting_types(records: pl.DataFrame, expression: Expression) -> Judgeable:
     """One odd value turns a whole column into text. Find the types that suit the expression and the most values."""
     names = [kept_name(name) for name in expression.fields if name not in SCALAR_FIELDS and kept_name(name) in records]
     choices = product(*(_readings(records[name]) for name in names))
@@ -61,8 +61,8 @@ def _with_fitting_types(records: pl.DataFrame, expression: Expression) -> Sorted
             misfits = records.filter(column.is_null() & records[column.name].is_not_null())
             for row, value in misfits.select("row", column.name).iter_rows():
                 faults[row] = f"{expression.key} can't be applied to its {column.name}, which is {value!r:.80}"
-        return Sorted(without_rows(retyped, faults), faults)
-    return Sorted(records, {})
+        return Judgeable(without_rows(retyped, faults), faults)
+    return Judgeable(records, {})
 
 
 def _refused_values(records: pl.DataFrame, expression: Expression) -> Iterator[tuple[int, str]]:
@@ -83,7 +83,7 @@ def without_rows(records: pl.DataFrame, rows: dict[int, str]) -> pl.DataFrame:
     return records.filter(~pl.col("row").is_in(list(rows))) if rows else records
 
 
-def sort_out_faults(records: pl.DataFrame, expressions: Sequence[Expression]) -> Sorted:
+def sort_out_faults(records: pl.DataFrame, expressions: Sequence[Expression]) -> Judgeable:
     """Set aside the records to which one of the expressions can't be applied."""
     faults: dict[int, str] = {}
     for expression in expressions:
@@ -93,7 +93,7 @@ def sort_out_faults(records: pl.DataFrame, expressions: Sequence[Expression]) ->
         refused = dict(_refused_values(retyped.sound, expression))
         records = without_rows(retyped.sound, refused)
         faults |= retyped.faults | refused
-    return Sorted(records, faults)
+    return Judgeable(records, faults)
 
 
 def negative_costs(judged: pl.DataFrame, policy: Policy) -> dict[int, str]:

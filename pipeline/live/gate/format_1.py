@@ -14,6 +14,7 @@ from pipeline.live.gate.held_records import HeldState
 from pipeline.live.gate.memberships import key_fields
 from pipeline.live.gate.options import Options, rejection_bound
 from pipeline.live.gate.payloads import PayloadState
+from pipeline.live.gate.problems import Problems
 from pipeline.live.gate.saved_values import decode_table, encode_table, save_records
 from pipeline.live.gate.spool import SpoolState
 from pipeline.live.gate.state import Counts, GateState, SavedBatch, saved_options
@@ -42,8 +43,9 @@ def from_format_1(stored: Any) -> GateState:
         options=saved_options(options),
         counts=Counts(
             decisions={name: counts[name] for name in DECISIONS if name in counts},
-            **{name: counts.get(name, 0) for name in ("records", "late", "repeated", "unusable")},
+            **{name: counts.get(name, 0) for name in ("records", "late", "repeated")},
         ),
+        problems=Problems(unusable=counts.get("unusable", 0)),
         held=HeldState(encode_table(held), *stored["numbers"]),
         payloads=PayloadState(stored["payloads"]["rows"], save_records(payloads)),
         groups=_groups(stored["roster"], held, policy),
@@ -69,7 +71,8 @@ def _parse_fields(text: str) -> tuple[_Fields, str]:
     rest = text.encode()
     while rest and not rest.startswith(b" "):
         name, length, rest = rest.split(b":", 2)
-        value, rest = rest[: int(length)].decode(), rest[int(length) :]
+        value = rest[: int(length)].decode()
+        rest = rest[int(length) :]
         fields[name.decode()] = int(value) if name.decode() in COUNT_FIELDS else value
     return fields, rest[1:].decode()
 

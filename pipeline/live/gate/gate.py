@@ -16,9 +16,11 @@ from pipeline.config.policy import Policy
 from pipeline.errors import Refused
 from pipeline.forks import refuse_forked_child
 from pipeline.live.gate.copies import own_copy
+from pipeline.live.gate.intake import with_changes
 from pipeline.live.gate.options import MaxRejected, Options, rejection_bound
 from pipeline.live.gate.spool import Spool, is_new_or_empty
-from pipeline.live.gate.state import GateState, read_state, restored_options, saved_options, write_state
+from pipeline.live.gate.state import GateState, restored_options, saved_options
+from pipeline.live.gate.state_file import read_state, write_state
 from pipeline.live.gate.stream import Stream
 from pipeline.sources.excluded_tasks import excluded_tasks
 from pipeline.trainers.batch import Batch
@@ -59,8 +61,7 @@ def _policy_to_go_on_with(state: GateState, given: Policy | None, code: Sequence
         )
     if saved.staleness.current_step is None:
         return policy
-    staleness = policy.staleness.model_copy(update={"current_step": saved.staleness.current_step})
-    return policy.model_copy(update={"staleness": staleness})
+    return with_changes(policy, "staleness", current_step=saved.staleness.current_step)
 
 
 class Gate:
@@ -140,7 +141,10 @@ class Gate:
             if not (is_due or close):
                 return []
             with self._working() as stream:
-                stream.advance("close" if close else "wait" if len(own) else "poll")
+                if close:
+                    stream.advance("close")
+                else:
+                    stream.advance("wait" if len(own) else "poll")
             return stream.hand_over()
 
     def flush(self) -> list[Batch]:

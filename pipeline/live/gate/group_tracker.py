@@ -202,8 +202,8 @@ class GroupTracker:
 
     def close_overdue(self, now: float, row: int) -> None:
         """Close the groups that have waited too long by this moment, or by the arrival of this row."""
-        while (oldest := self._oldest()) and (row > self.last_row_to_wait_for(row) or now >= self.deadline(now)):
-            self._close(oldest)
+        while self.open and (row > self.last_row_to_wait_for(row) or now >= self.deadline(now)):
+            self._close(next(iter(self.open.values())))
             self.timed_out += 1
 
     def close_all(self) -> None:

@@ -81,7 +81,7 @@ class Intake:
             return validate([read_records(records, self._request, first_row)])
         except (Exception, pl.exceptions.PanicException) as error:
             if len(records) <= 1:
-                detail = f"reading it raised {type(error).__name__}: {error}".splitlines()[0]
+                detail = f"reading it raised {error!a:.200}"
                 return pl.DataFrame({"row": [first_row], "source": [SOURCE], "detail": [detail]})
         half = len(records) // 2
         return join([self.read(records[:half], first_row), self.read(records[half:], first_row + half)])
@@ -94,7 +94,8 @@ class Intake:
             decided = self._decide(typed, self._policy)
         except Refused:
             sorted_out = sort_out_faults(typed, self._expressions)
-            sound, faults = sorted_out.sound, sorted_out.faults
+            sound = sorted_out.sound
+            faults = sorted_out.faults
             decided = self._decide(sound, self._policy)
         ungrouped = self._eligible_but_ungrouped(decided)
         faults |= dict.fromkeys(ungrouped, _NO_TASK)

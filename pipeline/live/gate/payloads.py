@@ -74,7 +74,8 @@ class Payloads:
 
 
 def _gather(tables: list[_Table], table_of_row: list[_Table], rows: Sequence[int]) -> pl.DataFrame:
-    starts, height = {}, 0
+    starts = {}
+    height = 0
     for table in tables:
         starts[table] = height
         height += table.frame.height

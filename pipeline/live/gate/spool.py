@@ -141,7 +141,8 @@ class Spool:
     def _write_decisions(self, first_undecided: float) -> None:
         decisions = join([*self._waiting, *self._new]).sort("row")
         count = decisions.height if decisions.height > MOST_WAITING else int((decisions["row"] < first_undecided).sum())
-        ready, left = decisions[:count], decisions[count:]
+        ready = decisions[:count]
+        left = decisions[count:]
         totals = self._totals_with(ready, is_just_the_new=not self._waiting and left.is_empty())
         files = self._manifest.files.decisions
         if count or not files:

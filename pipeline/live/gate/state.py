@@ -1,22 +1,19 @@
-"""A gate's state file: its typed content, and writing and reading it."""
+"""The typed content of a gate's state file."""
 
-import os
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from pipeline.errors import Refused
 from pipeline.live.gate.failure_tracker import FailureState
 from pipeline.live.gate.group_tracker import GroupState
 from pipeline.live.gate.held_records import HeldState
 from pipeline.live.gate.options import Options
 from pipeline.live.gate.payloads import PayloadState
+from pipeline.live.gate.problems import Problems
 from pipeline.live.gate.saved_values import SavedRecords
 from pipeline.live.gate.spool import SpoolState
-from pipeline.storage.atomic import flush, written_aside
 
 FORMAT_VERSION = 2
 
@@ -28,9 +25,6 @@ class Counts(Struct):
     decisions: dict[str, int] = {}
     late: int = 0
     repeated: int = 0
-    # The records decided `invalid` or `unknown_reason`, also those that are still held.
-    unusable: int = 0
-    rejected_in_a_row: int = 0
     # How many groups at the front of the queue have been judged, and accepted, before.
     accepted_in_queue: int = 0
 
@@ -56,9 +50,7 @@ class GateState(Struct, kw_only=True):
     groups: GroupState = msgspec.field(default_factory=GroupState)
     failures: FailureState = msgspec.field(default_factory=FailureState)
     batches: list[SavedBatch] = []
-    # The messages of errors that the gate has yet to raise.
-    refusals: list[str] = []
-    starvation: str | None = None
+    problems: Problems = msgspec.field(default_factory=Problems)
     spool: SpoolState | None = None
 
 
@@ -70,22 +62,3 @@ def saved_options(options: Options) -> dict[str, float | None]:
 def restored_options(saved: dict[str, float | None]) -> Options:
     """The options that `saved_options` was given."""
     return Options(**{name: inf if bound is None else bound for name, bound in saved.items()})
-
-
-def write_state(state: GateState, path: str | os.PathLike[str]) -> None:
-    """Write the file whole or not at all."""
-    with written_aside(Path(path)) as aside:
-        aside.write_bytes(msgspec.json.encode(state))
-        flush(aside)
-
-
-def read_state(path: str | os.PathLike[str]) -> GateState:
-    """A state of any format so far. Damage shows as ValueError, KeyError or TypeError."""
-    from pipeline.live.gate.format_1 import from_format_1
-    from pipeline.sources.json.text import parse
-
-    stored = parse(Path(path).read_bytes())
-    version = stored["format_version"]
-    if version > FORMAT_VERSION:
-        raise Refused(f"{path} is from a newer Admit, with format {version}. Upgrade Admit.")
-    return from_format_1(stored) if version == 1 else msgspec.convert(stored, GateState)

@@ -9,12 +9,12 @@ from typing import Literal
 import polars as pl
 
 from pipeline.config.policy import Policy
-from pipeline.errors import FailureLimitExceeded, Refused, Starved
+from pipeline.errors import FailureLimitExceeded, Refused
 from pipeline.live.gate.copies import Submitted
 from pipeline.live.gate.failure_tracker import FailureTracker
 from pipeline.live.gate.forecast import Forecast
 from pipeline.live.gate.group_tracker import GroupTracker, Placement
-from pipeline.live.gate.held_records import HeldRecords, Judgement
+from pipeline.live.gate.held_records import HeldRecords
 from pipeline.live.gate.intake import Intake, Screened, with_changes
 from pipeline.live.gate.memberships import key_fields, memberships
 from pipeline.live.gate.payloads import Payloads
@@ -23,20 +23,19 @@ from pipeline.live.gate.spool import Progress, Spool
 from pipeline.live.gate.state import GateState, SavedBatch, restored_options, saved_options
 from pipeline.sources.request import request_for
 from pipeline.stages.decisions_table import decisions_table
-from pipeline.stages.endings import UNUSABLE, too_many_unusable
-from pipeline.stages.rules import DECISIONS, rule_for
+from pipeline.stages.rules import DECISIONS
 from pipeline.stages.validation import join
 from pipeline.trainers.batch import Batch
 from pipeline.vocabulary import ADDED_COLUMNS, Record
-from pipeline.wording import plural
 
-# How far to go: judge only if a batch could be complete (wait); judge every closed group (poll); close the open ones
-# too and leave none waiting (close); that, and as at the end of the input (end); or close all and admit none (discard).
+# How far `advance` goes.
+#   wait     Judge the closed groups only if a batch could be complete.
+#   poll     Judge every closed group.
+#   close    Close the open groups too, and hand over a short last batch.
+#   end      As close, with the failure limit judged as at the end of the input, and the spool written.
+#   discard  Close and judge every group, but admit none.
 Mode = Literal["wait", "poll", "close", "end", "discard"]
 
-# Early in a stream, two bad records are not yet a rate.
-_FEWEST_FOR_A_RATE = 1000
-_MOST_REFUSALS = 3
 _WHOLE_GROUP_LATE = (
     "A whole group of records arrived after its group had closed, and won't train. If a task is sampled more than "
     "once, give each sampling its own step or group_id."
@@ -84,11 +83,10 @@ class Stream:
         self._batches = [
             Batch(saved.batch_id, load_records(saved.records), policy.input.columns) for saved in state.batches
         ]
-        self._refusals = state.refusals
-        self._starvation = state.starvation
+        self._problems = state.problems
         self._decisions: list[pl.DataFrame] | None = [] if keeps_decisions else None
         self._warnings: list[str] = []
-        self._trip_is_known = self._failures.stopped
+        self._stop_is_raised = self._failures.stopped
 
     def state(self, untrained: list[Batch]) -> GateState:
         """All that a new stream needs to go on from here, once every record is read and the spool is written."""
@@ -101,8 +99,7 @@ class Stream:
             groups=self._groups.state(time.monotonic()),
             failures=self._failures.state(),
             batches=[SavedBatch(each.batch_id, save_records(each.contents)) for each in (*untrained, *self._batches)],
-            refusals=self._refusals,
-            starvation=self._starvation,
+            problems=self._problems,
             spool=self.spool.state() if self.spool else None,
         )
 
@@ -143,7 +140,8 @@ class Stream:
             self._payloads.add(its_rows, records)
         self._held.add(screened.typed)
         placement = self._groups.add(new, lambda row: self._moments[bisect_right(self._first_rows, row) - 1])
-        self._unread, self._moments, self._first_rows = [], [], []
+        for per_call in (self._unread, self._moments, self._first_rows):
+            per_call.clear()
         self._counts.records = self._next_row - 1
         self._counts.late += len(placement.late)
         self._counts.repeated += len(placement.repeated)
@@ -155,30 +153,17 @@ class Stream:
             self._finalise_outside_groups(outside, placement.late_copies)
 
     def _note_bad_input(self, screened: Screened, placement: Placement) -> None:
-        if screened.ungrouped:
-            self._refusals.append(
-                f"{plural(len(screened.ungrouped), 'record')} from records:{screened.ungrouped[0]} on had no task_id "
-                f"or group_id, so can't be put in groups of {self._groups.size} and won't train. If the field has "
-                'another name, give it as in Policy(input={"columns": {"task_id": "prompt_id"}}), or set groups.by.'
-            )
-            self._note_unusable(screened.decided.filter(~pl.col("row").is_in(screened.ungrouped)))
-        else:
-            self._note_unusable(screened.decided)
+        decided = screened.decided
+        if screened.ungrouped:  # They have a refusal of their own, whatever their rate.
+            self._problems.note_ungrouped(screened.ungrouped, self._groups.size)
+            decided = decided.filter(~pl.col("row").is_in(screened.ungrouped))
+        self._problems.count_unusable(decided, self._counts.records, self._policy.input)
         if placement.with_copies and self._policy.input.on_conflict == "refuse":
             conflict = self._held.conflict_among(placement.with_copies, self._policy)
-            if conflict is not None and str(conflict) not in self._refusals:
-                self._refusals.append(str(conflict))
+            if conflict is not None:
+                self._problems.note_refusal(str(conflict))
         if placement.whole_group_was_late:
             self._warnings.append(_WHOLE_GROUP_LATE)
-
-    def _note_unusable(self, decided: pl.DataFrame) -> None:
-        new = decided.select(UNUSABLE.sum()).item()
-        self._counts.unusable += new
-        total = self._counts.records
-        rate = self._policy.input.max_invalid_rate
-        allowed = max(1, rate * total, min(rate * _FEWEST_FOR_A_RATE, total / 2))
-        if new and self._counts.unusable > allowed:
-            self._refusals.append(str(too_many_unusable(self._counts.unusable, total, decided, self._policy.input)))
 
     def advance(self, mode: Mode) -> None:
         """Close and judge groups as far as `mode` says, and write the spool if that is due."""
@@ -200,7 +185,7 @@ class Stream:
         unjudged = len(self._groups.queue) - self._counts.accepted_in_queue
         if self._policy.batch.max_tokens:
             return 1 - unjudged
-        to_starve = self._options.max_rejected_groups - self._counts.rejected_in_a_row - unjudged
+        to_starve = self._options.max_rejected_groups - self._problems.rejected_in_a_row - unjudged
         return min(self._policy.batch.size - len(self._groups.queue), to_starve)
 
     def _judge(self, *, wait: bool, discard: bool) -> None:
@@ -208,11 +193,12 @@ class Stream:
         if discard:  # No batch can fill, so every accepted group is left over.
             policy = with_changes(policy, "batch", size=len(self._groups.queue) + 1, max_tokens=None, drop_last=True)
         judgement = self._held.judge(self._groups.queue, policy, self._failures, wait=wait)
-        self._count_rejections(judgement)
+        newly_judged = judgement.accepted[self._counts.accepted_in_queue :]
+        self._problems.count_rejections(newly_judged, judgement.decided, self._options.max_rejected_groups)
         self._groups.queue = judgement.waiting
         self._counts.accepted_in_queue = len(judgement.waiting)
         if judgement.invalid is not None:
-            self._note_unusable(judgement.invalid)
+            self._problems.count_unusable(judgement.invalid, self._counts.records, self._policy.input)
             self._finalise_outside_groups(judgement.invalid, [])
         decided = judgement.decided
         if decided.is_empty():
@@ -227,14 +213,6 @@ class Stream:
         self._release(decided)
         if self.spool or self._decisions is not None:
             self._pass_on(decisions_table(self._intake.with_own_fields(decided), self._policy))
-
-    def _count_rejections(self, judgement: Judgement) -> None:
-        counts = self._counts
-        for accepted in judgement.accepted[counts.accepted_in_queue :]:
-            counts.rejected_in_a_row = 0 if accepted else counts.rejected_in_a_row + 1
-            if counts.rejected_in_a_row >= self._options.max_rejected_groups:
-                self._starvation = _describe_starvation(counts.rejected_in_a_row, judgement.decided)
-                counts.rejected_in_a_row = 0
 
     def _make_batches(self, decided: pl.DataFrame) -> None:
         admitted = decided.select("row", *ADDED_COLUMNS).drop_nulls("batch_id")
@@ -263,36 +241,34 @@ class Stream:
             self._decisions.append(decisions)
 
     def hand_over(self) -> list[Batch]:
-        """After `advance`: raise what has to be raised, or else return the complete batches."""
-        if self._failures.stopped and not (self._trip_is_known and self._batches):
-            self._trip_is_known = True
-            raise FailureLimitExceeded(_describe_stop(self._failures))
+        """After `advance`: raise what has to be raised, or else return the complete batches.
+
+        Batches that were complete before a trip come once that has been raised, so none is lost.
+        """
+        was_stopped = self._stop_is_raised
+        self._stop_is_raised = self._failures.stopped
         if not self._failures.stopped:
-            self._trip_is_known = False
-            self._raise_what_is_noted()
+            self._problems.raise_first()
             margin = self._failures.margin()
             self._forecast.restart(self._groups, self._groups_to_close(), margin, self._next_row, time.monotonic())
-        batches, self._batches = self._batches, []
+        elif not (was_stopped and self._batches):
+            raise FailureLimitExceeded(_describe_stop(self._failures))
+        batches = self._batches
+        self._batches = []
         return batches
-
-    def _raise_what_is_noted(self) -> None:
-        if self._refusals:
-            refusals, self._refusals = self._refusals, []
-            raise Refused(" ".join(refusals[:_MOST_REFUSALS]))
-        if self._starvation:
-            starvation, self._starvation = self._starvation, None
-            raise Starved(starvation)
 
     def take_decisions(self) -> pl.DataFrame | None:
         """The decisions that have become final since the last call, in arrival order."""
         if not self._decisions:
             return None
-        decisions, self._decisions = self._decisions, []
-        return join(decisions).sort("row")
+        decisions = join(self._decisions).sort("row")
+        self._decisions = []
+        return decisions
 
     def take_warnings(self) -> list[str]:
         """The warnings since the last call."""
-        messages, self._warnings = self._warnings, []
+        messages = self._warnings
+        self._warnings = []
         return messages
 
     def start_spool(self, spool: Spool) -> None:
@@ -313,14 +289,16 @@ class Stream:
         """Each open group that keeps places for retries: its group fields, and how many are `missing`."""
         wanted = []
         for group in self._groups.open.values():
-            if missing := self._groups.places_for_retries(group):
+            missing = self._groups.places_for_retries(group)
+            if missing:
                 fields = zip(key_fields(self._policy), group.key, strict=True)
                 wanted.append({name: value for name, value in fields if value is not None} | {"missing": missing})
         return wanted
 
     def metrics(self) -> dict[str, float]:
         """The counts since the start, and of what now waits."""
-        counts, failures = self._counts, self._failures
+        counts = self._counts
+        failures = self._failures
         return {
             "records": counts.records,
             **{decision: counts.decisions.get(decision, 0) for decision in DECISIONS},
@@ -343,13 +321,3 @@ def _describe_stop(failures: FailureTracker) -> str:
     trip = failures.trips[0]
     causes = "; ".join(cause.describe() for cause in trip.causes)
     return f"The failure limit is exceeded. {trip.describe()}" + (f" Causes: {causes}" if causes else "")
-
-
-def _describe_starvation(groups: int, decided: pl.DataFrame) -> str:
-    message = f"The last {plural(groups, 'group')} were all rejected, so the trainer is getting nothing."
-    rejections = decided.filter(~pl.col("decision").is_in(["admitted", "remainder"]))["decision"]
-    if len(rejections):
-        rule = rule_for(rejections.mode().sort()[0])
-        message += f" The commonest decision was {rule.decision}: {rule.meaning}"
-        message += f" (see {rule.setting})." if rule.setting else "."
-    return f"{message} The gate can go on, and Gate(max_rejected_groups=None) never raises this."
