@@ -124,6 +124,8 @@ class SeriesRun(msgspec.Struct, frozen=True, kw_only=True):
     final_decisions: dict[str, StoredFile]
     # The files that the call read, or found moved or touched, but that gave the run no record.
     other_inputs: tuple[InputEntry, ...]
+    # The folders of input that later calls need not look into, each with a digest of its files' names and stamps.
+    settled_folders: dict[str, str] = {}
 
     @property
     def files(self) -> tuple[StoredFile, ...]:
@@ -291,7 +293,3 @@ def decode(content: bytes, where: str) -> Manifest:
     except ValueError:
         stored = None
     return from_dict(stored, where)
-
-
-def encode(manifest: Any) -> bytes:  # TRANSITIONAL
-    return json.dumps(msgspec.to_builtins(manifest), indent=2).encode() + b"\n"

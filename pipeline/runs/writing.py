@@ -1,6 +1,5 @@
 """Deciding a job's records and writing the run folder's content."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -18,11 +17,6 @@ from pipeline.stages.decide import Outcome, decide
 from pipeline.stages.error_kinds import failure_causes
 from pipeline.stages.failure_limit import IS_FAILURE
 from pipeline.stages.groups import group_fields
-from pipeline.vocabulary import DECISIONS
-
-
-def count_decisions(counts: Counter[str]) -> dict[str, int]:
-    return {decision: counts[decision] for decision in DECISIONS if counts[decision]}
 
 
 def describe_outcome(

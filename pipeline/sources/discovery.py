@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from posixpath import basename
@@ -158,8 +158,16 @@ def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str, forced
     return found
 
 
-def discover(paths: Sequence[str], format: str = "auto", path_fields: str | None = None) -> Discovery:
-    """The files that these `input` settings stand for, each once. Refuses if there is none to read."""
+def discover(
+    paths: Sequence[str],
+    format: str = "auto",
+    path_fields: str | None = None,
+    done_with: Callable[[Sequence[InputFile]], Collection[str]] = lambda files: (),
+) -> Discovery:
+    """The files that these `input` settings stand for, each once. Refuses if there is none to read.
+
+    `done_with` is shown all the files, and gives the source names of those to leave out without opening them.
+    """
     forced = _forced_kind(format)
     expansions = [expand(path) for path in paths]
     names = _Names(expansions)
@@ -167,6 +175,9 @@ def discover(paths: Sequence[str], format: str = "auto", path_fields: str | None
     extra_paths = _extra_paths(found.readable) | _extra_paths(found.others)
     readable = [file for file in found.readable if file.source not in extra_paths]
     others = [file for file in found.others if file.source not in extra_paths]
+    left_out = done_with([*readable, *others])
+    readable = [file for file in readable if file.source not in left_out]
+    others = [file for file in others if file.source not in left_out]
     listing = registry.select(readable, others, format)
     files = sorted(listing.files, key=lambda file: natural_order(file.path))
     passed_over = {names.source(folder): why for each in expansions for folder, why in each.left_out.items()}

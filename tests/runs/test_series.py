@@ -15,7 +15,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from pipeline import Recorder, Refused, open_run
+from pipeline import Recorder, Refused, open_run, storage
 from pipeline.cli.main import main
 from pipeline.config.settings import validate_settings
 from pipeline.runs import destination
@@ -306,6 +306,28 @@ def test_a_harbor_trial_that_is_still_running(cli, finishes):
     assert sorted(decided()) == as_one_run(cli)
     assert [each["trajectory_id"] for each in fetched()] == [name for name, _ in decided()]
     assert cli(*call).out.startswith("Nothing is new")
+
+
+def test_a_finished_jobs_folder_is_not_opened_again_until_it_changes(cli, monkeypatch):
+    call = (*CALL, "failure_limit.window=null")
+    shutil.copytree(FIXTURES / "harbor/job", "in/first")
+    os.rename("in/first/passed", "aside")
+    Path("in/first/result.json").unlink()
+    cli(*call)
+    shutil.copytree(FIXTURES / "harbor_tools/job", "in/second")
+    opened, open_raw = [], storage.open_raw
+    monkeypatch.setattr(storage, "open_raw", lambda path: opened.append(path) or open_raw(path))
+    cli(*call)
+    assert {Path(path).relative_to(Path.cwd() / "in").parts[0] for path in opened if "/in/" in path} == {"second"}
+    os.rename("aside", "in/first/passed")
+    cli(*call)
+    assert sorted(decided()) == as_one_run(cli)
+
+
+def test_one_of_several_patterns_may_match_nothing(cli):
+    write_jsonl("in/a-1.jsonl", group("a"))
+    assert cli(*CALL, "input.path=[in/a-*.jsonl,in/b-*.jsonl]").code == 0
+    assert "does not exist" in refusal(cli(*CALL, "input.path=absent"))
 
 
 def test_a_compressed_file_that_grows(cli):

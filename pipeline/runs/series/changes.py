@@ -10,7 +10,7 @@ from pipeline import storage
 from pipeline.engines.local import Engine
 from pipeline.errors import Refused
 from pipeline.runs.manifest import InputEntry
-from pipeline.runs.series.moves import as_first_seen, as_it_was, known_entries
+from pipeline.runs.series.moves import as_first_seen, as_growing, as_it_was, known_entries
 from pipeline.sources import scan
 from pipeline.sources.companion_files import current_hashes
 from pipeline.sources.files import BLOCK, MAX_RECORD_BYTES, InputFile, suffixes
@@ -132,23 +132,20 @@ def find_changes(
 
     `with_captures` are the sources of records whose capture was not ready.
     """
-    files = [replace(file, may_grow=file.kind != "parquet") for file in found]
     comparison = _Comparison(engine)
-    for file, entry in zip(files, known_entries(files, known, engine), strict=True):
-        if entry is None and file.source in known:  # Its name is that of a file which now lies elsewhere.
-            raise _changed(file)
-        if entry is not None:
-            file = as_first_seen(file, entry)
-        comparison.changes.present.add(file.source)
+    for file, entry in zip(found, known_entries(found, known, engine), strict=True):
+        comparison.changes.present.add(entry.source if entry else file.source)
         if entry is None:
-            comparison.read_whole(file, again=False)
+            if file.source in known:  # Its name is that of a file which now lies elsewhere.
+                raise _changed(file)
+            comparison.read_whole(as_growing(file), again=False)
         elif entry.source in with_captures and (entry.companions or entry.hints != file.hints):
             # It is another file that says whether the capture is over, as a job's summary does for its trials.
-            comparison.read_whole(file, again=True)
+            comparison.read_whole(as_first_seen(file, entry), again=True)
         elif entry.path == file.path and entry.stamp == storage.strict_stamp(file.path, file.stamp):
             continue
         elif entry.records:
-            comparison.compare(file, entry)
+            comparison.compare(as_first_seen(file, entry), entry)
         else:
-            comparison.read_whole(file, again=False)
+            comparison.read_whole(as_first_seen(file, entry), again=False)
     return comparison.changes

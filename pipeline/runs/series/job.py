@@ -13,50 +13,26 @@ from pipeline.runs.decisions import byte_columns, write_decision_files, write_de
 from pipeline.runs.destination import Destination, local_destination, open_destination
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder, normal_path
-from pipeline.runs.job import Finished, engine_for, find_input
+from pipeline.runs.job import Finished, engine_for
 from pipeline.runs.job_input import LateGrades, dependencies_of
 from pipeline.runs.keys import digest
 from pipeline.runs.manifest import InputEntry, Manifest, SeriesRun, StoredFile, StoredFiles
 from pipeline.runs.payload.admitted import Admitted, write_admitted
 from pipeline.runs.payload.plan import in_batch_order
 from pipeline.runs.series.deciding import Decided, decide_call
+from pipeline.runs.series.finding import InputFinder
 from pipeline.runs.series.history import History, read_history, refuse_unfit_settings
 from pipeline.runs.series.identities import write_identities
 from pipeline.runs.series.new_input import NewInput, read_new_input
 from pipeline.runs.series.waiting import IS_FINAL, IS_WAITING, WAITS, write_waiting
 from pipeline.runs.workspace import Workspace
 from pipeline.runs.writing import describe_outcome
-from pipeline.sources.discovery import Discovery
-from pipeline.sources.path_expansion import NoFiles, expand
 from pipeline.stages.counting import count_totals
 from pipeline.stages.totals import Totals
 from pipeline.vocabulary import ADDED_COLUMNS
 from pipeline.wording import plural
 
 logger = logging.getLogger(__name__)
-
-
-def _find_input(settings: Settings, history: History) -> Discovery:
-    """Files may be deleted once they are done with, and the first ones may not have been written yet."""
-    try:
-        return find_input(settings)
-    except NoFiles as refusal:
-        if refusal.has_other_files and not history.runs:
-            raise
-        paths = settings.input.path or ()
-        # One of the paths may have no files while the others have.
-        with_files = tuple(path for path in paths if _has_files(path))
-        if with_files in ((), paths):
-            return Discovery([], {})
-        return find_input(settings.model_copy(update={"input": settings.input.model_copy(update={"path": with_files})}))
-
-
-def _has_files(path: str) -> bool:
-    try:
-        expand(path)
-    except NoFiles:
-        return False
-    return True
 
 
 def _write_final_decisions(
@@ -132,17 +108,16 @@ def _notes(series: SeriesRun, manifest: Manifest, history: History) -> Iterator[
         yield "The settings differ from those of the series' last run. Earlier decisions stand."
 
 
-def _nothing_new(found: Discovery, history: History, settings: Settings) -> Finished:
-    note = (
-        f"Nothing is new in the input's {plural(len(found.files), 'file')} and no record waits, so nothing was written."
-    )
+def _nothing_new(history: History, settings: Settings) -> Finished:
+    note = f"Nothing is new in {', '.join(settings.input.path or ())} and no record waits, so nothing was written."
     manifest = Manifest.new(key="", settings=settings, status="empty", totals=Totals(), notes=[note])
     return Finished(RunFolder(history.folder, manifest), written=False)
 
 
 def _call(settings: Settings, history: History, destination: Destination, progress: Progress) -> Finished:
     refuse_unfit_settings(history, settings)
-    found = _find_input(settings, history)
+    finder = InputFinder(history)
+    found = finder.find(settings)
     grades = LateGrades(settings)
     dependencies = dependencies_of(settings, grades)
     with engine_for(settings) as engine:
@@ -150,7 +125,7 @@ def _call(settings: Settings, history: History, destination: Destination, progre
         new = read_new_input(found, history, settings, workspace)
         was_waiting = history.last is not None and history.last.waiting_records > 0
         if new.records.is_empty() and not was_waiting and history.tripped_stamp is None:
-            return _nothing_new(found, history, settings)
+            return _nothing_new(history, settings)
         logger.info("Run %d of the series judges %s", len(history.runs), plural(new.records.height, "record"))
 
         progress("Deciding", 0)
@@ -165,6 +140,8 @@ def _call(settings: Settings, history: History, destination: Destination, progre
     files = StoredFiles(decisions=decisions, admitted=admitted.files)
     manifest = replace(manifest, files=files, payload=admitted.payload, passed_over=new.passed_over)
     series = _write_state(decided, manifest, new, history, destination)
+    settled = finder.newly_settled([*new.entries, *new.other_entries], set(decided.waiting["source"].unique()))
+    series = replace(series, settled_folders=settled)
     notes = (*_notes(series, manifest, history), *new.notes, *grades.notes)
     manifest = replace(manifest, series=series, notes=notes)
     destination.commit(manifest, replacing=history.tripped_stamp)

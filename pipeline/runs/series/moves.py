@@ -20,10 +20,15 @@ def first_line_hash(file: InputFile) -> str:
         return xxhash.xxh3_64_hexdigest(stream.readline(_LONGEST_HASHED_LINE).rstrip())
 
 
+def as_growing(file: InputFile) -> InputFile:
+    """A file as a series reads it: anything but Parquet may be appended to."""
+    return replace(file, may_grow=file.kind != "parquet")
+
+
 def as_first_seen(file: InputFile, known: InputEntry) -> InputFile:
     """In a series a file keeps its name, and its records their fields, wherever it is moved and whatever joins it."""
     hints = replace(file.hints, run_id=known.hints.run_id or file.hints.run_id)
-    return replace(file, source=known.source, hints=hints, folder_fields=tuple(known.folder_fields.items()))
+    return replace(as_growing(file), source=known.source, hints=hints, folder_fields=tuple(known.folder_fields.items()))
 
 
 def as_it_was(file: InputFile, known: InputEntry) -> InputFile:
@@ -50,7 +55,7 @@ class _MissingFiles:
 
         @cache
         def fingerprint_up_to(size: int) -> str:
-            return fingerprints_now([replace(file, size=size)], [()], self._engine)[0]
+            return fingerprints_now([replace(as_growing(file), size=size)], [()], self._engine)[0]
 
         candidates = self._by_size.get(file.size, [])
         if self._by_first_line and file.kind == "json" and not file.compressed:
