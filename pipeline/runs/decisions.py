@@ -37,8 +37,17 @@ def write_decisions(table: pl.DataFrame, path: str) -> StoredFile:
             import pyarrow.parquet as pq
 
             # It writes codes without spelling each one out. Without the Arrow schema, they are read back as text.
-            options = {"use_dictionary": coded, "store_schema": False, "write_statistics": False}
-            pq.write_table(table.to_arrow(), file, compression="zstd", compression_level=1, **options)
+            pq.write_table(
+                table.to_arrow(),
+                file,
+                compression="zstd",
+                compression_level=1,
+                store_schema=False,
+                write_statistics=False,
+                use_dictionary=[*coded, *table.select(pl.selectors.float()).columns],
+                # Rows, offsets and group numbers rise slowly, so their differences are quick to write and small.
+                column_encoding=dict.fromkeys(table.select(pl.selectors.integer()).columns, "DELTA_BINARY_PACKED"),
+            )
     return StoredFile(name=basename(path), records=table.height, bytes=storage.stat(path).size)
 
 
