@@ -1,6 +1,8 @@
 import gzip
 import io
 import json
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
@@ -9,6 +11,7 @@ import pytest
 from pipeline import Refused, open_run
 from pipeline.runs import destination
 from pipeline.storage import s3
+from tests.importers.support import FIXTURES, mini_trajectory, swe_report, write_json
 from tests.integrations.s3_server import forbidding_server, s3_server
 from tests.support import SAMPLE, read_jsonl, record, refusal
 
@@ -230,3 +233,18 @@ def test_a_killed_call_of_a_series_leaves_nothing_behind(nightly, monkeypatch):
     assert nightly.batches() == [["a0", "a1"]]
     assert nightly.call().code == 0
     assert (nightly.batches(), len(nightly.objects())) == ([["a0", "a1"], ["b0", "b1"]], 10)
+
+
+@pytest.mark.parametrize("tool", ["harbor", "terminal_bench", "inspect", "verifiers", "verl", "mini_swe_agent"])
+def test_a_tool_s_files_in_s3_give_the_same_records_and_ids(cli, bucket, tool):
+    if tool == "mini_swe_agent":
+        mini_trajectory("a", folder="in")
+        swe_report("a", True, "in/logs")
+    else:
+        shutil.copytree(FIXTURES / tool, "in")
+    write_json("in/job/sort__dead/config.json", {"task": {"path": "sort"}, "trial_name": "sort__dead"})
+    for path in filter(Path.is_file, Path("in").rglob("*")):
+        bucket.put_object(Bucket="bucket", Key=f"{tool}/{path}", Body=path.read_bytes())
+    result = cli("run", f"input.path=s3://bucket/{tool}/in", "output.dir=remote")
+    assert result.code == cli("run", "input.path=in", "output.dir=local").code == 0, result
+    assert open_run("remote").decisions.equals(open_run("local").decisions)

@@ -82,18 +82,23 @@ class Harbor(Importer):
     name = "harbor"
 
     def recognises(self, first: Record) -> bool:
+        """A trial's result, or a job's summary."""
         return _LAYOUT.is_trial(first) or _LAYOUT.is_summary(first)
 
     def select(self, listing: Listing) -> None:
+        """Read each trial once, and pass over its logs."""
         _LAYOUT.select(listing)
 
     def holds_one_rollout(self, file: InputFile) -> bool:
+        """A trial's result does; a job's summary doesn't."""
         return _LAYOUT.begins_as_trial(file)
 
     def is_global_id(self, trajectory_id: str) -> bool:
+        """Harbor gives each trial a UUID."""
         return is_uuid(trajectory_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for a trial's file or folder, or one for each trial that a summary lists."""
         here = dirname(context.file.path)
         run_id = context.run_id(self.name)
 

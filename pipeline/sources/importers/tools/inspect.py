@@ -54,9 +54,11 @@ class Inspect(Importer):
     record_lists = ("samples",)
 
     def recognises(self, first: Record) -> bool:
+        """A log, whose `eval` names the task and the model."""
         return isinstance(first.get("eval"), dict) and first["eval"].keys() >= {"task", "model"}
 
     def select(self, listing: Listing) -> None:
+        """Pass over the shards and checkpoints of a log that is itself read."""
         archives = {file.path for file in listing.files if file.path.endswith(".eval")}
         if not archives:
             return
@@ -66,13 +68,16 @@ class Inspect(Importer):
                 listing.pass_over(file, f"among the {part['kind']} of an Inspect log that is read")
 
     def opens_itself(self, file: InputFile) -> bool:
+        """An `.eval` file is a zip archive."""
         return plain_name(file).lower().endswith(".eval")
 
     def is_global_id(self, trajectory_id: str) -> bool:
+        """A sample's `uuid`, which older logs lack."""
         is_short_uuid = _SHORT_UUID.fullmatch(trajectory_id) is not None
         return is_short_uuid or is_uuid(trajectory_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each epoch of each sample."""
         if self.opens_itself(context.file):
             with open_archive(context.file) as archive:
                 yield from _Log(context, archive.header).read(archive.samples)

@@ -49,9 +49,11 @@ class MiniSweAgent(Importer):
     name = "mini_swe_agent"
 
     def recognises(self, first: Record) -> bool:
+        """A trajectory, which names its format."""
         return str(first.get("trajectory_format")).startswith("mini-swe-agent")
 
     def select(self, listing: Listing) -> None:
+        """Give trajectories their job and reports, and claim a `preds.json` that has tasks with no trajectory."""
         predictions = {dirname(file.path): file for file in listing.files if basename(file.path) == "preds.json"}
         for job in select_jobs(listing, self.name, _SUFFIX):
             file = predictions.get(job.folder)
@@ -60,9 +62,11 @@ class MiniSweAgent(Importer):
                 listing.set_run_id(file, job.run_id)
 
     def holds_one_rollout(self, file: InputFile) -> bool:
+        """Every trajectory's file does."""
         return plain_name(file).endswith(_SUFFIX)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for a trajectory, or one for each task in `preds.json` that has none."""
         run_id = context.run_id(self.name)
         if context.file.hints.importer:
             for row, prediction in _never_started(context.file).items():

@@ -59,15 +59,18 @@ class NemoGym(Importer):
     writes_termination_reason = True
 
     def recognises(self, first: Record) -> bool:
+        """A rollout with its request and response, or a failed attempt."""
         is_rollout = isinstance(first.get(_REQUEST), dict) and isinstance(first.get("response"), dict)
         return is_rollout or first.keys() >= {_FAILURE_CLASS, _TASK_INDEX}
 
     def select(self, listing: Listing) -> None:
+        """Pass over the prompts and metrics that are written with the rollouts."""
         for file in listing.files:
             if _SIDE_FILE.fullmatch(plain_name(file)):
                 listing.pass_over(file, "the prompts or metrics of NeMo Gym rollouts")
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each rollout, or for each failed attempt that no retry made good."""
         job = _Job(context)
         if plain_name(context.file).endswith(_FAILURES):
             main_name = plain_name(context.file).removesuffix(_FAILURES) + ".jsonl"

@@ -44,10 +44,12 @@ class SweAgent(Importer):
     extensions = ("traj",)
 
     def recognises(self, first: Record) -> bool:
+        """A trajectory, with its `history`."""
         has_turns = isinstance(first.get("history"), list) and isinstance(first.get("trajectory"), list)
         return has_turns and isinstance(first.get("info"), dict) and "reward" not in first
 
     def select(self, listing: Listing) -> None:
+        """Give trajectories their job and reports, and claim a file of each task that has no trajectory."""
         jobs = {job.folder: job for job in select_jobs(listing, self.name, _SUFFIX)}
         if not jobs:
             return
@@ -65,9 +67,11 @@ class SweAgent(Importer):
                 listing.set_run_id(file, job.run_id)
 
     def holds_one_rollout(self, file: InputFile) -> bool:
+        """Every trajectory's file does."""
         return plain_name(file).endswith(_SUFFIX)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record, for a trajectory or for a task's folder that has none."""
         run_id = context.run_id(self.name)
         if context.file.hints.importer:
             yield _without_trajectory(context, run_id)

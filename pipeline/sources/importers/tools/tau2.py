@@ -39,18 +39,22 @@ class Tau2(Importer):
     writes_termination_reason = True
 
     def recognises(self, first: Record) -> bool:
+        """A results file, or one simulation."""
         simulation_fields = {"task_id", "reward_info", "termination_reason", "start_time"}
         is_simulation = "reward" not in first and first.keys() >= simulation_fields
         return is_simulation or ("info" in first and _is_results(first))
 
     def holds_one_rollout(self, file: InputFile) -> bool:
+        """A file in the `simulations/` folder of a results file does."""
         results = _results_path(file)
         return results is not None and storage.exists(results)
 
     def is_global_id(self, trajectory_id: str) -> bool:
+        """tau2 gives each simulation a UUID."""
         return is_uuid(trajectory_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each simulation."""
         results_path = _results_path(context.file)
         shared_header = context.companion_object(results_path, _HEADER_FIELDS) if results_path else {}
         run_id = None

@@ -77,18 +77,23 @@ class TerminalBench(Importer):
     name = "terminal_bench"
 
     def recognises(self, first: Record) -> bool:
+        """A trial's result, or a run's summary."""
         return _is_trial(first) or _is_summary(first)
 
     def select(self, listing: Listing) -> None:
+        """Read each trial once, and pass over its logs."""
         _LAYOUT.select(listing)
 
     def holds_one_rollout(self, file: InputFile) -> bool:
+        """A trial's result does; a run's summary doesn't."""
         return _LAYOUT.begins_as_trial(file)
 
     def is_global_id(self, trajectory_id: str) -> bool:
+        """terminal-bench gives each trial a UUID."""
         return is_uuid(trajectory_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for a trial's file or folder, or one for each trial that a summary lists."""
         here = dirname(context.file.path)
         metadata_path = context.companions.path_of(next(iter(context.file.hints.companions), _METADATA))
         metadata = context.companion_object(metadata_path, _METADATA_FIELDS)

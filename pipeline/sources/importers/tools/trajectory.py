@@ -18,12 +18,14 @@ class Trajectory(Importer):
     writes_termination_reason = True
 
     def recognises(self, first: Record) -> bool:
+        """A trajectory, or a page of them, to which no `messages` have been added yet."""
         found = dig(first, "items.0") if "has_more" in first else first
         if not isinstance(found, dict) or "messages" in found:
             return False
         return found.keys() >= {"trajectory_id", "organization_id", "source", "created_at"}
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each trajectory."""
         for each in context.rows:
             if isinstance(each.value, dict) and "items" in each.value:
                 yield from convert_each(items_of(each.value, "items"), _convert)

@@ -47,10 +47,12 @@ class VerifiersResults(Importer):
     name = "verifiers"
 
     def recognises(self, first: Record) -> bool:
+        """A row with a prompt, a completion, a reward and an example's id."""
         has_id = "example_id" in first or first.keys() >= {"id", "task"}
         return has_id and first.keys() >= {"prompt", "completion", "reward"}
 
     def select(self, listing: Listing) -> None:
+        """Give the results in each folder one `run_id`, and pass over their metadata."""
         jobs = []
         for files in by_folder(listing.files).values():
             metadata = [file for file in files if plain_name(file) == _METADATA]
@@ -66,6 +68,7 @@ class VerifiersResults(Importer):
                 listing.set_run_id(file, run_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each row."""
         metadata = context.companion_object(f"{dirname(context.file.path)}/{_METADATA}", _METADATA_FIELDS)
         environment = metadata.get("env_id") or metadata.get("env")
         settings = [metadata.get(name) for name in _METADATA_FIELDS]

@@ -50,9 +50,11 @@ class VerifiersTraces(Importer):
     name = "verifiers"
 
     def recognises(self, first: Record) -> bool:
+        """An episode, with its `traces`."""
         return isinstance(first.get("traces"), list) and "ok" in first
 
     def select(self, listing: Listing) -> None:
+        """Pass over a prime-rl run's side files, and give each job's traces one `run_id`."""
         found = {file.path: _prime_rl_run(file) for file in listing.files if "traces" in file.path}
         runs = {path: run for path, run in found.items() if run is not None}
         if runs:
@@ -67,6 +69,7 @@ class VerifiersTraces(Importer):
                 listing.set_run_id(file, run_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each trainable trace, and one for an episode that failed without any."""
         run_id = context.run_id(self.name)
         wants_evaluation = _work_of(context.file.path) == "eval"
 

@@ -29,9 +29,11 @@ class Verl(Importer):
     name = "verl"
 
     def recognises(self, first: Record) -> bool:
+        """A row with the decoded prompt and reply, a score and a step."""
         return first.keys() >= {"input", "output", "score", "step"} and isinstance(first["input"], str)
 
     def select(self, listing: Listing) -> None:
+        """Give the step files in each folder one `run_id`."""
         folders = by_folder(file for file in listing.files if _STEP_FILE.fullmatch(plain_name(file)))
         jobs = [files for files in folders.values() if any(map(self.recognises, first_records(files)))]
         for files, run_id in zip(jobs, run_ids(self.name, jobs, lines_of), strict=True):
@@ -39,6 +41,7 @@ class Verl(Importer):
                 listing.set_run_id(file, run_id)
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
+        """One record for each row, or for each session of several rows."""
         run_id = context.run_id(self.name)
         context.note_no_endings(self.name)
 
