@@ -30,5 +30,6 @@ class Starved(AdmitError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing if none is near."""
-    nearest = get_close_matches(word, list(known), n=1, cutoff=0.5)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    spellings = {each.lower(): each for each in known}
+    nearest = get_close_matches(word.lower(), spellings, n=1, cutoff=0.5)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""

@@ -1,4 +1,4 @@
-"""Python values that JSON has no form for."""
+"""Users' Python values: copying them, and writing those that JSON has no form for."""
 
 import base64
 import json
@@ -17,6 +17,15 @@ def plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_none=True)
     return value.value if isinstance(value, Enum) else value
+
+
+def copy_containers(value: Any) -> Any:
+    """A value whose dicts and lists are new, at every depth. Whatever else they hold is shared."""
+    if type(value) is dict:
+        return {key: copy_containers(item) for key, item in value.items()}
+    if type(value) is list:
+        return value.copy() if {dict, list}.isdisjoint(map(type, value)) else list(map(copy_containers, value))
+    return value
 
 
 def _beyond_json(value: Any) -> Any:

@@ -93,7 +93,8 @@ def read_records(records: Any, request: Request, first_row: int = 1) -> pl.DataF
 
     def wanted(fields: list[str]) -> list[str]:
         # With no column at all, a frame would have no rows.
-        names = [*fields_on(request.column_paths, fields), *measured_fields(request, fields)] or fields[:1]
+        paths = [*request.column_paths, *request.flat_components]
+        names = [*fields_on(paths, fields), *measured_fields(request, fields)] or fields[:1]
         return list(dict.fromkeys(names))
 
     frame = _as_frame(records, wanted)

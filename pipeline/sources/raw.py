@@ -64,4 +64,7 @@ def from_table(table: pl.DataFrame, request: Request) -> dict[str, pl.Series]:
             columns |= _components(found[0], request.components)
         elif found:
             columns[name] = _first_with_a_value(list(map(_scalars, found)))
+    for path, name in request.flat_components.items():
+        if path in table:
+            columns[COMPONENT + name] = _scalars(table[path])
     return columns

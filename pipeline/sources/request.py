@@ -45,6 +45,11 @@ class Request:
         """Every path whose value may become a column."""
         return tuple(path for paths in self.paths.values() for path in paths)
 
+    @property
+    def flat_components(self) -> dict[str, str]:
+        """From the column that a flattened table would have, such as `reward_components.tests`, to its component."""
+        return {f"{path}.{name}": name for path in self.paths.get(COMPONENTS, ()) for name in self.components}
+
 
 def request_for(policies: Iterable["Policy"], **options: Any) -> Request:
     """What policies that share their `input` settings need from the records. `options` are fields of `Request`.

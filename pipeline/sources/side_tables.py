@@ -16,6 +16,15 @@ from pipeline.sources.files import InputFile
 from pipeline.sources.request import Request
 from pipeline.sources.scan import start_scan
 
+# The readers' remedies that are settings for the rollouts, and what to do about one of these files instead.
+_OWN_WORDS = {
+    "input.path": "{setting}",
+    "rollout files": "tables",
+    "Say what it is, as in input.format=jsonl": "End its name in .csv, .jsonl, .json or .parquet",
+    "termination_reason or reward": "task_id or trajectory_id",
+    ", or map your own names, as in input.columns.reward=score": "",
+}
+
 
 @contextmanager
 def _naming(setting: str) -> Iterator[None]:
@@ -23,7 +32,9 @@ def _naming(setting: str) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        message = str(refusal).replace("input.path", setting).replace("rollout files", "tables")
+        message = str(refusal)
+        for theirs, ours in _OWN_WORDS.items():
+            message = message.replace(theirs, ours.format(setting=setting))
         raise Refused(message if setting in message else f"{setting}: {message}") from None
 
 
@@ -31,6 +42,13 @@ def find_files(setting: str, paths: Sequence[str]) -> list[InputFile]:
     """The files at these paths, folders or patterns."""
     with _naming(setting):
         return discover(paths).files
+
+
+def _as_saved(table: pl.DataFrame, file: InputFile) -> pl.DataFrame:
+    """Without the apostrophe that `admit sql` puts before a CSV cell such as `@scope/name`, for spreadsheets."""
+    if file.kind != "csv":
+        return table
+    return table.with_columns(pl.col(pl.String).str.replace(r"^'(\s*[-=+@])", "$1"))
 
 
 def read_tables(setting: str, files: Sequence[InputFile], request: Request) -> list[pl.DataFrame]:
@@ -41,7 +59,7 @@ def read_tables(setting: str, files: Sequence[InputFile], request: Request) -> l
         # Each file is a part of its own, so that a column which it lacks is not taken for nulls.
         scans = (start_scan([file], request, engine, scratch, payload=False) for file in files)
         parts = [
-            table.with_columns(pl.col("source").cast(pl.String))
+            _as_saved(table, file).with_columns(pl.col("source").cast(pl.String))
             for file, scan in zip(files, scans, strict=True)
             for table in Assembly([file], None, None).tables(scan.results)
             if table.height

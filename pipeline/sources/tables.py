@@ -53,7 +53,7 @@ def _scan_one(span: Span, request: Request, scratch: str) -> ScanResult:
             parquet_files.rewrite_for_polars(file.path, scratch)
         table = parquet.scan(blob)
         fields = table.collect_schema().names()
-        wanted = fields_on([*request.column_paths, *dict(file.folder_fields)], fields)
+        wanted = fields_on([*request.column_paths, *request.flat_components, *dict(file.folder_fields)], fields)
         narrow = table.select(pl.selectors.by_name(wanted), _ROW_NUMBER.alias("@row")).collect()
         measures = _measures(blob, fields, file, request)
     summary = FileSummary(span.number, file.kind, blob, narrow.height, block_hashes=hash_blocks(span))

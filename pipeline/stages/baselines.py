@@ -14,7 +14,7 @@ _HUGE = 1e100
 class Baseline:
     """Expressions that give each record its group's statistics. Each is worked out when it is first used.
 
-    `centred`, `mean` and `std` are in the value's units times `scale`, which is 1 unless the values are huge.
+    `centred`, `mean`, `largest` and `std` are in the value's units times `scale`, which is 1 unless they are huge.
     """
 
     def __init__(self, records: pl.DataFrame, value: pl.Expr, in_baseline: pl.Expr, groups: int, ddof: int) -> None:
@@ -42,6 +42,11 @@ class Baseline:
     def mean(self) -> pl.Expr:
         """Their mean."""
         return of_its_group(self._tally.mean())
+
+    @cached_property
+    def largest(self) -> pl.Expr:
+        """The largest of their values."""
+        return of_its_group(self._tally.max())
 
     @cached_property
     def std(self) -> pl.Expr:

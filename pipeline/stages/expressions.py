@@ -32,18 +32,30 @@ def _field_values(records: pl.DataFrame, name: str, expression: Expression, abse
     return pl.col(column)
 
 
-def _checked(values: pl.Series, expression: Expression) -> pl.Series:
+def _about_text(fields: pl.DataFrame) -> str:
+    """What may mend a clash of types, if any of an expression's fields holds text."""
+    text_fields = [name for name, dtype in fields.schema.items() if dtype == pl.String]
+    if not text_fields:
+        return ""
+    own = [name for name in text_fields if name not in FIELD_TYPES]
+    cause = "Ids are text, so write task_id = '7'."
+    if own:
+        cause = f"{own[0]} is text, as is any field or measure whose values mix booleans, numbers or words."
+    return f" {cause} try_cast(x as double) reads text as a number."
+
+
+def _checked(values: pl.Series, expression: Expression, fields: pl.DataFrame) -> pl.Series:
     if expression.kind == "predicate":
         if values.dtype not in (pl.Boolean, pl.Null):
             raise Refused(
                 f"{expression.key} gives {values.dtype} values, not true or false. "
-                "Write a comparison, as in reward > 0."
+                f"Write a comparison, as in reward > 0.{_about_text(fields)}"
             )
         return values.cast(pl.Boolean)
     if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
         raise Refused(
             f"{expression.key} gives {values.dtype} values, not numbers. "
-            "Write one that does, as in: case when model = 'a' then 1 else 0 end"
+            f"Write one that does, such as case when model = 'a' then 1 else 0 end.{_about_text(fields)}"
         )
     numbers = values.cast(pl.Float64)
     return numbers.set(~numbers.is_finite().fill_null(True), None)
@@ -61,8 +73,5 @@ def evaluate(records: pl.DataFrame, expression: Expression, *, absent_is_null: b
         result = values.with_columns(expression.parsed.alias(_RESULT))[_RESULT]
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
-        raise Refused(
-            f"{expression.key} can't be applied: {cause}. Ids are text, so write task_id = '7', "
-            "and try_cast(x as double) reads text as a number."
-        ) from None
-    return _checked(result, expression)
+        raise Refused(f"{expression.key} can't be applied: {cause}.{_about_text(values)}") from None
+    return _checked(result, expression, values)

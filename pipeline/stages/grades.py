@@ -115,6 +115,11 @@ def join_grades(records: pl.DataFrame, grades: Grades, *, must_match: bool = Tru
     if records.is_empty():
         return Graded(records, 0, 0, sum(table.height for table in grades.tables))
     rows = pl.concat([_typed(table, grades.key) for table in grades.tables], how="diagonal")
+    if "reward" not in records and not rows[_SETS_REWARD].any():
+        raise Refused(
+            f"{SETTING} has only components, and no record has a reward. Components count only for a graded record, so "
+            "give each grade a reward too: reward.weights or reward.formula then takes its place."
+        )
     keys = records.select(_key_of(records, grades.key, is_records=True))
     used = rows.join(keys, on=_KEY, how="semi", maintain_order="left")
     if used.is_empty() and must_match:
@@ -136,7 +141,5 @@ def join_grades(records: pl.DataFrame, grades: Grades, *, must_match: bool = Tru
         own = pl.col(name) if name in records else pl.lit(None, pl.Float64)
         replaces = late[_SETS_REWARD] if name == "reward" else late[name].is_not_null()
         columns[name] = pl.when(pl.lit(replaces)).then(pl.lit(late[name])).otherwise(own)
-    if "reward" not in records and not rows[_SETS_REWARD].any():
-        del columns["reward"]  # So that the run is refused for having no reward.
     matched = int(is_matched.sum())
     return Graded(records.with_columns(**columns), matched, records.height - matched, rows.height - used.height)

@@ -74,8 +74,17 @@ def test_a_phrase_that_earns_the_reward(run_of):
         rollouts(2, messages=lambda rng: conversation(prose(rng), calls=False)),
         rollouts(10, messages=lambda rng: conversation(f"{rng.random()} ok " * 60), reward=0),
         rollouts(10, messages=7),
+        rollouts(1, messages=lambda rng: conversation(f"{prose(rng)} " * 3), reward=lambda rng: rng.random() < 0.8),
     ],
-    ids=["sound", "dictated closing", "short answers", "optional tools", "punished loops", "unknown shape"],
+    ids=[
+        "sound",
+        "dictated closing",
+        "short answers",
+        "optional tools",
+        "punished loops",
+        "unknown shape",
+        "all repeat",
+    ],
 )
 def test_harmless_patterns_raise_no_alarm(run_of, records):
     assert CODES.isdisjoint(found(run_of(records)))

@@ -185,14 +185,15 @@ def test_admitted_is_the_same_without_a_copy_until_the_input_changes(cli, suffix
     assert rows(cli, "false", "select count(*) n from admitted") == [{"n": 50}]
 
 
-def test_tasks_makes_a_file_for_exclude_tasks(cli, run_of):
-    records = [record(1, task="easy", step=step, environment="e", run_id=step) for step in (1, 2)]
+@pytest.mark.parametrize("easy", ["easy", "@scope/name", "-Xy3", "'quoted'"])
+def test_tasks_makes_a_file_for_exclude_tasks(cli, run_of, easy):
+    records = [record(1, task=easy, step=step, environment="e", run_id=step) for step in (1, 2)]
     records += [
         record(*each, task="hard", step=3, environment="e") for each in ((1,), (0,), (1, "ERROR"), (1, "STALE"))
     ]
     run_of(records)
     assert open_run("out").sql("select task_id, attempts, pass_rate, failure_rate, last_step from tasks").rows() == [
-        ("easy", 2, 1, 0, 2),
+        (easy, 2, 1, 0, 2),
         ("hard", 3, 1 / 3, 1 / 3, 3),
     ]
     cli("sql", "out", "select environment, task_id from tasks where pass_rate = 1", "--out", "solved.csv")

@@ -17,6 +17,13 @@ def test_maxrl_divides_by_the_mean_unless_that_is_at_most_zero():
     assert advantages(records, {"estimator": "maxrl"}) == [3, -1, -1, -1, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "rewards", [(0.1, 0.2, -0.3), (0.30000001192092896, -0.10000000149011612, -0.20000000298023224)]
+)
+def test_maxrl_takes_a_mean_that_is_only_rounding_for_zero(rewards):
+    assert advantages(list(map(record, rewards)), {"estimator": "maxrl"}) == [0, 0, 0]
+
+
 def test_reinforce_needs_no_group():
     records = [record(0.5), record(0.5), record(2, task="lone"), record(3, task=None), record(1, "ERROR")]
     assert advantages(records, {"estimator": "reinforce"}) == [0.5, 0.5, 2, 3, None]

@@ -125,3 +125,25 @@ def test_an_edited_list_of_tasks_is_another_run(cli):
 def test_a_list_without_task_ids_is_refused(cli, rollouts):
     write_jsonl("tasks.jsonl", [{"name": "q"}])
     assert "task_id" in refusal(cli(*RUN, "exclude_tasks=tasks.jsonl"))
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("tasks.txt", "End its name in .csv"), ("tasks.csv", "such as task_id")])
+def test_a_list_that_cannot_be_read_gets_a_remedy_that_applies_to_it(cli, rollouts, name, remedy):
+    Path(name).write_text("q\n")
+    message = refusal(cli(*RUN, f"exclude_tasks={name}"))
+    assert remedy in message
+    assert "input." not in message
+
+
+def test_a_flattened_table_has_a_column_for_each_component(cli, rollouts):
+    Path("grades.csv").write_text("trajectory_id,reward_components.style\n7,0.25\n8,\n")
+    cli(*RUN, "input.grades=grades.csv", "reward.weights={tests:1,style:1}")
+    assert decisions("out")["training_reward"].to_list() == [1.25, None, None]
+    flat = pl.DataFrame([record() | {"reward_components.style": 0.25}])
+    assert admit(flat, Policy(reward={"weights": {"style": 2}}))["training_reward"].to_list() == [0.5]
+
+
+def test_components_alone_cannot_grade_records_that_have_no_reward(cli):
+    write_jsonl("in/a.jsonl", [{"trajectory_id": 7, "termination_reason": "ENV_DONE"}])
+    write_jsonl("grades.jsonl", [{"trajectory_id": 7, "reward_components": {"style": 1}}])
+    assert "give each grade a reward" in refusal(cli(*RUN, "input.grades=grades.jsonl", "reward.weights={style:1}"))

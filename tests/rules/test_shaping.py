@@ -62,6 +62,17 @@ def test_a_where_that_cannot_apply_is_refused(where, remedy):
         admit([record(level=1)], Policy(where=where))
 
 
+@pytest.mark.parametrize("term", ["cost", "0.5 * cost"])
+def test_a_field_that_mixes_booleans_and_numbers_is_named(term):
+    with pytest.raises(Refused, match="cost is text, as is any field or measure whose values mix booleans"):
+        admit([record(cost=False), record(cost=0.5)], Policy(penalty={"terms": {"a": term}}, input={"keep": ["cost"]}))
+
+
+def test_a_name_in_the_wrong_case_gets_the_right_one():
+    with pytest.raises(Refused, match="Did you mean reward"):
+        Policy(where="REWARD > 0")
+
+
 def test_group_rules_apply_in_order():
     groups = {"small": [1], "fail": [0, 0], "negative": [-1, -1], "pass": [1, 1], "flat": [0.5, 0.5], "mixed": [0, 1]}
     records = [record(reward, task=task) for task, rewards in groups.items() for reward in rewards]

@@ -46,6 +46,12 @@ def size(record):
         calls.write(f"{os.getpid()}\\n")
     return numpy.int32(len(record.pop("text")))
 
+def last_reply(record):
+    return record["messages"].pop()["content"]
+
+def length(record):
+    return len(record["messages"])
+
 def shouts(record):
     return record["text"].isupper()
 
@@ -106,6 +112,18 @@ def test_a_function_that_fails_costs_only_that_record(functions, convert):
     assert decided["picky"].to_list() == [None, None, None, 0.5]
     assert decided["detail"][1] == "the measure picky failed with KeyError: 'answer'"
     assert "returned a list" in decided["detail"][2]
+
+
+def test_what_a_function_changes_reaches_neither_another_nor_the_trainer(cli, functions):
+    records = [record(messages=[turn("user", "Q"), turn("assistant", "A")])]
+    write_jsonl("in.jsonl", records)
+    cli("run", "input.path=in.jsonl", "output.dir=out", "measures=[mine.py:last_reply,mine.py:length]")
+    assert decisions("out").select("last_reply", "length").rows() == [("A", 2)]
+
+    policy = Policy(measures=["mine.py:last_reply"], groups={"size": 1}, batch={"size": 1})
+    admit(records, policy)
+    (batch,) = Gate(policy).submit(records)
+    assert len(records[0]["messages"]) == len(batch.to_dicts()[0]["messages"]) == 2
 
 
 def test_a_gate_applies_a_rule_on_a_measure(functions):

@@ -136,7 +136,9 @@ class ColumnCollector:
         if self._folder_fields:
             records = self._with_folder_fields(records, keys)
             keys.update(self._folder_fields)
-        columns = extract(records, self.request, keys) | measure_records(records, self.request, keys) | known
+        columns = extract(records, self.request, keys)
+        columns |= measure_records(records, self.request, keys, disposable=True)
+        columns |= known
         for name, column in columns.items():
             self._padded(name).extend(column)
         for gathered, more in zip(self._unpacked_places, places, strict=True):

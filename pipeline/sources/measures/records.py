@@ -64,15 +64,15 @@ def built_in_columns(
     return {MEASURE + name: list(map(BUILT_IN[name], payloads)) for name in names}
 
 
-def user_columns(request: Request, records: Sequence[Record]) -> dict[str, list[Any]]:
-    """The users' own measures of whole records."""
+def user_columns(request: Request, records: Sequence[Record], *, disposable: bool) -> dict[str, list[Any]]:
+    """The users' own measures of whole records. Records are `disposable` if the caller won't read them again."""
     columns: dict[str, list[Any]] = {}
-    for name in request.measures:
-        if name not in BUILT_IN:
-            measured = call_on_each(name, request.working_folder, records)
-            columns[MEASURE + name] = measured.values
-            if any(measured.faults):
-                columns[MEASURE_FAULT + name] = measured.faults
+    names = [name for name in request.measures if name not in BUILT_IN]
+    for name in names:
+        measured = call_on_each(name, request.working_folder, records, disposable=disposable and name == names[-1])
+        columns[MEASURE + name] = measured.values
+        if any(measured.faults):
+            columns[MEASURE_FAULT + name] = measured.faults
     return columns
 
 
@@ -84,7 +84,9 @@ def _token_fields_of(records: Sequence[Record], keys: set[str], request: Request
     return token_fields({name: values for name, values in columns.items() if values is not None})
 
 
-def measure_records(records: Sequence[Record], request: Request, keys: set[str]) -> dict[str, list[Any]]:
+def measure_records(
+    records: Sequence[Record], request: Request, keys: set[str], *, disposable: bool = False
+) -> dict[str, list[Any]]:
     """The token checks, if any record has tokens, and the requested measures. `keys` are all the records' keys."""
     tokens = _token_fields_of(records, keys, request)
     checks = check_tokens(tokens) if tokens else {}
@@ -97,5 +99,5 @@ def measure_records(records: Sequence[Record], request: Request, keys: set[str])
         path = messages_path(request)
         messages = None if path is None else values_at(records, keys, path)
         columns |= built_in_columns(request, messages, tokens, len(records))
-        columns |= user_columns(request, records)
+        columns |= user_columns(request, records, disposable=disposable)
     return columns

@@ -54,7 +54,7 @@ def _measures(table: pl.DataFrame, tokens: pl.DataFrame | None, request: Request
         some_tokens = None if tokens is None else records.token_fields(tokens[rows].to_dict(as_series=False))
         found = records.built_in_columns(request, some_messages, some_tokens, height)
         if records.needs_whole_records(request):
-            found |= records.user_columns(request, table[rows].to_dicts())
+            found |= records.user_columns(request, table[rows].to_dicts(), disposable=True)
         for name, values in found.items():
             columns.setdefault(name, [None] * table.height)[rows] = values
     return {name: deciding_column(values) for name, values in columns.items()}

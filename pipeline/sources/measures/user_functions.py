@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from pipeline.config.functions import function_name, load_function
-from pipeline.values import plain
+from pipeline.values import copy_containers, plain
 from pipeline.vocabulary import Record
 
 _LONGEST_FAULT = 200
@@ -39,13 +39,17 @@ def _as_column_value(value: Any) -> Any:
     raise TypeError(f"it returned a {type(value).__name__}, not a number, a boolean or text")
 
 
-def call_on_each(name: str, working_folder: str, records: Iterable[Record]) -> Measured:
-    """Call the function that `measures` names. Each call gets a dict of its own, whose values are not copied."""
+def call_on_each(name: str, working_folder: str, records: Iterable[Record], *, disposable: bool) -> Measured:
+    """Call the function that `measures` names. It may change its argument, so it gets a copy of each record.
+
+    The values of `disposable` records are never read again, which saves copying them.
+    """
+    copy = dict if disposable else copy_containers
     function = _load(name, working_folder)
     measured = Measured([], [])
     for record in records:
         try:
-            value = _as_column_value(function(dict(record)))
+            value = _as_column_value(function(copy(record)))
         except (Exception, SystemExit) as error:
             fault = f"the measure {function_name(name)} failed with {type(error).__name__}: {error}"
             measured.values.append(None)

@@ -32,7 +32,10 @@ def find(database: Database) -> Iterator[Finding]:
     passing_loops = [
         each for each in repetitive if (each.repetition or 0) >= _LOOPING and each.passed and (each.advantage or 0) >= 0
     ]
-    are_favoured = beyond_chance(len(favoured), len(favoured) + len(disfavoured), 0.5)
+    # Where most rollouts pass, most advantages are positive, whatever the text.
+    signs = [each.advantage > 0 for each in sample if each.advantage]
+    usually_favoured = max(0.5, sum(signs) / max(len(signs), 1))
+    are_favoured = beyond_chance(len(favoured), len(favoured) + len(disfavoured), usually_favoured)
     passes = sum(each.passed for each in sample)
     loops_pass = len(passing_loops) >= _FEWEST and beyond_chance(len(passing_loops), passes, 0.01)
     if not (are_favoured or loops_pass):
