@@ -138,8 +138,7 @@ class ColumnCollector:
             keys.update(self._folder_fields)
         columns = extract(records, self.request, keys)
         columns |= measure_records(records, self.request, keys, disposable=True)
-        columns |= known
-        for name, column in columns.items():
+        for name, column in (columns | known).items():
             self._padded(name).extend(column)
         for gathered, more in zip(self._unpacked_places, places, strict=True):
             gathered.extend(more)
