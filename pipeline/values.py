@@ -29,7 +29,8 @@ def copy_containers(value: Any) -> Any:
 
 
 def _beyond_json(value: Any) -> Any:
-    if (simpler := plain(value)) is not value:
+    simpler = plain(value)
+    if simpler is not value:
         return simpler
     if isinstance(value, Mapping):
         return dict(value)

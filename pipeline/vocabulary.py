@@ -1,4 +1,4 @@
-"""The public names: fields, termination reasons, endings and decisions."""
+"""The public names: fields, columns, termination reasons and endings."""
 
 import re
 from functools import lru_cache
@@ -10,22 +10,17 @@ Record = dict[str, Any]
 Ending = Literal["done", "truncation", "timeout", "error", "discarded"]
 ENDINGS: tuple[Ending, ...] = get_args(Ending)
 
-# TRANSITIONAL: use pipeline.stages.rules.DECISIONS.
-DECISIONS = (
-    "invalid", "duplicate", "pending", "unknown_reason", "discarded",
-    "truncation", "timeout", "error", "ungraded", "off_policy", "filtered", "untrainable",
-    "withheld", "small_group", "all_fail", "all_pass", "zero_advantage", "remainder", "admitted",
-)  # fmt: skip
-
 Status = Literal["ready", "failure_limit_exceeded", "empty"]
 EXIT_CODES: dict[Status, int] = {"ready": 0, "failure_limit_exceeded": 3, "empty": 4}
 
+# The standard fields that have one value a record. Each is a column of `decisions`.
 SCALAR_FIELDS = (
     "trajectory_id", "termination_reason", "reward", "status", "run_id", "environment", "step", "task_id",
     "group_id", "model", "policy_step", "token_budget", "output_tokens", "input_tokens", "error",
 )  # fmt: skip
 # Two records that agree in all of these are copies of one trajectory.
 IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
+# The whole numbers among them.
 COUNT_FIELDS = ("step", "policy_step", "token_budget", "output_tokens", "input_tokens")
 TOKEN_FIELDS = (
     "token_ids", "loss_mask", "logprobs", "prompt_ids", "completion_ids", "completion_mask", "sequences",
@@ -45,10 +40,13 @@ DECISION_COLUMNS = (
 BYTE_COLUMNS = ("byte_offset", "byte_length")
 
 # Working columns start with a character that no setting may use, so no kept field can collide with one.
+# The ending that an importer's table gives a record.
 SOURCE_ENDING = "@source_ending"
 # True where a tool gives its trial an id that is unique in the world, so that the id alone identifies copies.
 GLOBAL_ID = "@global_id"
+# The value of `input.order_by`.
 ORDER = "@order"
+# Comes before the name of a reward component.
 COMPONENT = "@component:"
 # What is wrong with a record's token lists, or null; and whether it has any. Both are absent if no record has.
 TOKEN_FAULT = "@token_fault"
@@ -60,6 +58,7 @@ HAS_MESSAGES = "@has_messages"
 PENALTY_COLUMN = "penalty_"
 COMPONENT_COLUMN = "component_"
 
+# The termination reasons that Admit knows without being told.
 REASONS: dict[Ending, tuple[str, ...]] = {
     "done": ("ENV_DONE", "completed"),
     "truncation": (
@@ -74,6 +73,7 @@ REASONS: dict[Ending, tuple[str, ...]] = {
     "discarded": ("STALE", "CANCELLED", "GOLDEN_PATCH", "execution_canceled"),
 }  # fmt: skip
 
+# The values of `status` that make a record `pending`.
 NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRESS", "CANCELLING"})
 
 

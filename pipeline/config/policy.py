@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Self, TypedDict, Unpack
 
-from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from pipeline import storage
 from pipeline.config.expressions import COMPONENT_PREFIX, Expression
@@ -29,9 +29,6 @@ from pipeline.vocabulary import (
     SCALAR_FIELDS,
     kept_name,
 )
-
-# TRANSITIONAL: import the sections from pipeline.config.policy_sections.
-__all__ = ["Advantage", "Batching", "FailureLimit", "Penalty", "Policy", "Reading", "Reward", "Staleness"]
 
 
 class PolicyArguments(TypedDict, total=False):
@@ -89,7 +86,7 @@ class Policy(Section):
 
     def __init__(self, /, **settings: Unpack[PolicyArguments]) -> None:
         try:
-            super().__init__(**settings)
+            BaseModel.__init__(self, **settings)
         except ValidationError as error:
             raise first_problem(error) from None
 

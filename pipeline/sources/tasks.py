@@ -54,10 +54,6 @@ class FileSummary:
     # Whether some record has a key, even a null one, with the name of a folder field.
     has_folder_keys: bool = False
 
-    @property
-    def beside(self) -> dict[str, bytes]:  # TRANSITIONAL
-        return self.companion_hashes
-
     def extend(self, following: "FileSummary") -> None:
         """Add what was found in the file's next span."""
         self.records += following.records

@@ -23,14 +23,6 @@ POSITION = pl.int_range(pl.len(), dtype=pl.UInt32)
 SLICE = 1 << 18
 
 
-def __getattr__(name: str) -> Any:  # TRANSITIONAL: import these from pipeline.stages.decisions.
-    if name not in ("DECISION", "first_that_applies", "decided_as", "got_past"):
-        raise AttributeError(name)
-    from pipeline.stages import decisions
-
-    return getattr(decisions, name)
-
-
 def field(records: pl.DataFrame, name: str) -> pl.Expr:
     """A standard field, or nulls. A field that no record has is not a column."""
     if name not in records:

@@ -11,7 +11,7 @@ from pipeline.config.policy_sections import Reading
 from pipeline.errors import Refused
 from pipeline.stages import advantages, batches, endings, failure_limit, groups, penalties, rewards
 from pipeline.stages.columns import UNDECIDED, WORD, derive, field, require
-from pipeline.stages.decisions_table import decisions_table as decisions_table  # TRANSITIONAL re-export
+from pipeline.stages.decisions_table import decisions_table
 from pipeline.stages.duplicates import mark_duplicates
 from pipeline.stages.eligibility import screen
 from pipeline.stages.tally import of_its_group

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.config.policy import FailureLimit
+from pipeline.config.policy_sections import FailureLimit
 from pipeline.stages.columns import POSITION, field, record_id
 from pipeline.stages.decisions import decided_as, first_that_applies, got_past
 from pipeline.stages.eligibility import MASKED

@@ -4,7 +4,7 @@ import polars as pl
 
 from pipeline.config.functions import is_function
 from pipeline.config.policy import Policy
-from pipeline.stages.arithmetic import is_flat as is_flat  # TRANSITIONAL re-export
+from pipeline.stages.arithmetic import is_flat
 from pipeline.stages.columns import POSITION, SLICE, UNDECIDED, field, record_id, require
 from pipeline.stages.decisions import NO_DECISION, first_that_applies, got_past
 from pipeline.stages.estimators import estimator_named
@@ -38,9 +38,6 @@ def group_fields(records: pl.DataFrame, policy: Policy) -> dict[str, pl.Expr]:
             lacks_them = pl.all_horizontal(field(records, other).is_null() for other in preferred)
             fields[name] = pl.when(lacks_them).then(name)
     return fields
-
-
-group_key = group_fields  # TRANSITIONAL
 
 
 def is_ungrouped(records: pl.DataFrame, policy: Policy) -> pl.Expr:

@@ -5,7 +5,6 @@ import polars as pl
 from pipeline.config.expressions import Expression
 from pipeline.config.policy_sections import Reward
 from pipeline.stages.arithmetic import divide
-from pipeline.stages.arithmetic import finite as finite  # TRANSITIONAL re-export
 from pipeline.stages.columns import UNDECIDED, require
 from pipeline.stages.expressions import evaluate
 from pipeline.vocabulary import COMPONENT
