@@ -49,6 +49,16 @@ def own_cluster():
     assert on_ray("tables", "refused") == 2
 
 
+def measures():
+    Path("mine.py").write_text("import os\ndef process(record):\n    return os.getpid()\n")
+    Path("yours.py").write_text("def size(record):\n    return len(record['text'])\n")
+    for source in ("json", "tables"):
+        assert on_ray(source, source + "-measured", "measures=[mine.py:process,yours:size]") == 0
+        decided = open_run(source + "-measured").decisions
+        assert set(decided["size"]) == {1500}
+        assert not {None, os.getpid()} & set(decided["process"])
+
+
 def with_s3():
     with s3_server() as (variables, client):
         os.environ.update(variables)

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.runs import writing
+from pipeline.runs import decisions as decision_files
 from pipeline.stages import columns, groups, validation
 from tests.support import SAMPLE, admitted, decisions, manifest, read_jsonl, write_jsonl
 
@@ -18,16 +18,15 @@ def test_a_long_table_is_decided_like_a_short_one(cli, monkeypatch):
     write_jsonl("in/a.jsonl", records[:300])
     write_jsonl("in/b.jsonl", records[300:])
     cli("run", "input.path=in", "output.dir=short", *SETTINGS)
-    for module, name in ((columns, "SLICE"), (groups, "SLICE"), (validation, "_LONG_TABLE"), (writing, "_ROWS_A_FILE")):
+    limits = [(columns, "SLICE"), (groups, "SLICE"), (validation, "_LONG_TABLE")]
+    for module, name in (*limits, (decision_files, "_ROWS_A_FILE"), (decision_files, "_WORTH_PYARROW")):
         monkeypatch.setattr(module, name, 100)
     monkeypatch.setattr("pipeline.sources.scan._OPENING", 1 << 30)
     cli("run", "input.path=in", "output.dir=long", *SETTINGS)
     assert decisions("long").equals(decisions("short"))
     assert admitted("long") == admitted("short")
     assert manifest("long")["cautions"] == manifest("short")["cautions"]
-    assert {field.type for field in pq.read_table("long/decisions").schema} == {
-        pa.large_string(),
-        pa.int64(),
-        pa.float64(),
-        pa.bool_(),
-    }
+    types = {field.type for field in pq.read_table("long/decisions").schema}
+    assert types - {pa.large_string()} == {pa.string(), pa.int64(), pa.float64(), pa.bool_()}
+    counts = (cli("sql", run, "select sum(row), sum(batch_id) from decisions").out for run in ("long", "short"))
+    assert len(set(counts)) == 1

@@ -10,7 +10,7 @@ from pipeline.sources.measures import records
 from pipeline.sources.measures.built_in import BUILT_IN
 from pipeline.sources.measures.records import MEASURE, MEASURE_FAULT
 from pipeline.sources.measures.token_checks import TOKEN_HOLDERS
-from pipeline.sources.measures.token_columns import check_token_columns
+from pipeline.sources.measures.token_columns import check_token_columns, token_fields_of
 from pipeline.sources.raw import column_at
 from pipeline.sources.request import Request, fields_on
 from pipeline.vocabulary import HAS_MESSAGES, HAS_TOKENS
@@ -51,7 +51,7 @@ def _measures(table: pl.DataFrame, tokens: pl.DataFrame | None, request: Request
         rows = slice(start, start + _ROWS_AT_ONCE)
         height = min(_ROWS_AT_ONCE, table.height - start)
         some_messages = None if messages is None else messages[rows].to_list()
-        some_tokens = None if tokens is None else records.token_fields(tokens[rows].to_dict(as_series=False))
+        some_tokens = None if tokens is None else token_fields_of(tokens[rows])
         found = records.built_in_columns(request, some_messages, some_tokens, height)
         if records.needs_whole_records(request):
             found |= records.user_columns(request, table[rows].to_dicts(), disposable=True)

@@ -4,6 +4,7 @@
 ways that cost almost nothing, and is read in full only if those leave a doubt.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,10 +18,10 @@ from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
 TOKEN_HOLDERS = ("token_ids", "completion_ids", "sequences")
 
 
-def _has_type(values: Any, list_type: Any, array_kinds: str) -> bool:
-    """Whether this is a Python list of that type, or a NumPy array of one of those kinds."""
+def _has_type(values: Any, list_type: Any, array_types: tuple[str, ...]) -> bool:
+    """Whether this is a Python list of that type, or an array or tensor whose type's name begins so."""
     if type(values) is not list:
-        return getattr(getattr(values, "dtype", None), "kind", "?") in array_kinds
+        return str(getattr(values, "dtype", "")).removeprefix("torch.").startswith(array_types)
     try:
         msgspec.convert(values, list_type)
     except msgspec.ValidationError:
@@ -32,13 +33,13 @@ def _are_plain_ids(ids: Any) -> bool:
     if type(ids) is JsonList:
         # A fraction, an exponent, true, false and null each hold one of these.
         return not any(letter in ids.text for letter in b".eEn")
-    return not len(ids) or _has_type(ids, list[int], "iu")
+    return not len(ids) or _has_type(ids, list[int], ("int", "uint"))
 
 
 def _are_plain_logprobs(logprobs: Any) -> bool:
     if type(logprobs) is JsonList:
         return b"t" not in logprobs.text and b"f" not in logprobs.text
-    return _has_type(logprobs, list[float | None], "iuf")
+    return _has_type(logprobs, list[float | None], ("int", "float", "bfloat"))
 
 
 def _plainly_trains(mask: Any) -> bool:
@@ -47,7 +48,12 @@ def _plainly_trains(mask: Any) -> bool:
         if b"n" in text or b"E" in text:
             return False
         return b"t" in text if b"e" in text else b"1" in text
-    return _has_type(mask, list[int | bool], "iub") and 1 in mask
+    if _has_type(mask, list[int | bool], ("int", "uint", "bool")):
+        return 1 in mask
+    if _has_type(mask, list[float], ("float",)):
+        total = sum(mask) if type(mask) is list else float(mask.sum())
+        return 0 < total < math.inf
+    return False
 
 
 def _is_plainly_sound(sequence: StoredSequence) -> bool:

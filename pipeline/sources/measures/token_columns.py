@@ -5,13 +5,14 @@ values they hold. Polars works those out, and of the records that agree in all o
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
 from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
 from pipeline.sources.measures.records import token_fields
 from pipeline.sources.measures.token_checks import check_tokens
-from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
+from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT, Record
 
 _COUNTS = ("input_tokens", "output_tokens")
 _MASKS = ("loss_mask", "completion_mask")
@@ -91,11 +92,24 @@ def _first_alike(table: pl.DataFrame) -> pl.Series:
     return pl.DataFrame(facts).with_columns(first=position).select(pl.col("first").min().over(*facts)).to_series()
 
 
+def _values(column: pl.Series) -> list[Any]:
+    dtype = column.dtype
+    is_numbers = isinstance(dtype, pl.List) and (dtype.inner.is_integer() or dtype.inner.is_float())
+    if not is_numbers or column.explode(empty_as_null=False, keep_nulls=False).has_nulls():
+        return column.to_list()
+    return [None if each is None else each.to_numpy() for each in column]
+
+
+def token_fields_of(table: pl.DataFrame) -> list[Record]:
+    """The rows of a table of token fields. Lists of numbers come as arrays, without a Python object for each token."""
+    return token_fields({column.name: _values(column) for column in table})
+
+
 def check_token_columns(table: pl.DataFrame) -> dict[str, pl.Series]:
     """`HAS_TOKENS` and `TOKEN_FAULT` of a table of token fields under their standard names."""
     first = _first_alike(table) if table.height > _FEW else pl.int_range(table.height, dtype=pl.UInt32, eager=True)
     checked_rows = first.unique().sort()
-    checks = check_tokens(token_fields(table[checked_rows].to_dict(as_series=False)))
+    checks = check_tokens(token_fields_of(table[checked_rows]))
     outcome = checked_rows.search_sorted(first)
     return {
         HAS_TOKENS: pl.Series(checks[HAS_TOKENS], dtype=pl.Boolean).gather(outcome),
