@@ -53,7 +53,7 @@ class LateGrades:
 
 
 def dependencies_of(job: Settings, grades: LateGrades) -> dict[str, str]:
-    """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
+    """A hash of everything but its settings and rollouts that a job's result depends on, by name."""
     digests = code_digests(job)
     if grades.files:
         digests["input.grades"] = grades.fingerprint
@@ -108,7 +108,7 @@ class JobInput:
         logger.info("Read %s from %s", plural(records.height, "record"), plural(len(self.files), "file"))
 
     def dependencies(self, job: Settings) -> dict[str, str]:
-        """A hash of everything beside its settings and rollouts that a job's result depends on, by name."""
+        """A hash of everything but its settings and rollouts that a job's result depends on, by name."""
         return dependencies_of(job, self._grades)
 
     def entries_to_compare_with(self, earlier: RunFolder) -> list[InputEntry]:

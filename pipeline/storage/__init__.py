@@ -52,7 +52,7 @@ def _s3() -> Any:
 def stat(path: str) -> Entry:
     """A file's size and stamp. Raises FileNotFoundError if there is none."""
     if is_remote(path):
-        return Entry(*_s3().stat(path))
+        return cast(Entry, _s3().stat(path))
     found = os.stat(path)
     return Entry(path, found.st_size, f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}")
 
@@ -155,9 +155,21 @@ def open_write(path: str) -> Iterator[IO[bytes]]:
             yield stream
         except Exception as error:
             # Polars reports a failed write as an error of its own.
-            if code := re.search(r"\(os error (\d+)\)", str(error)):
+            code = re.search(r"\(os error (\d+)\)", str(error))
+            if code:
                 raise OSError(int(code[1]), os.strerror(int(code[1])), path) from error
             raise
+
+
+def _write_gathered(descriptor: int, pieces: list[Any]) -> None:
+    written = os.writev(descriptor, pieces)
+    while written < sum(map(len, pieces)):
+        # The rest either goes through or raises the reason.
+        ends = list(accumulate(map(len, pieces)))
+        cut = bisect_right(ends, written)
+        unwritten = ends[cut] - written
+        pieces = [pieces[cut][-unwritten:], *pieces[cut + 1 :]]
+        written = os.writev(descriptor, pieces)
 
 
 def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
@@ -168,9 +180,4 @@ def write_all(stream: IO[bytes], pieces: list[Any]) -> None:
     descriptor = stream.fileno()
     stream.flush()
     for start in range(0, len(pieces), _MOST_PIECES):
-        some = pieces[start : start + _MOST_PIECES]
-        while (count := os.writev(descriptor, some)) < sum(map(len, some)):
-            # The rest either goes through or raises the reason.
-            ends = list(accumulate(map(len, some)))
-            cut = bisect_right(ends, count)
-            some = [some[cut][count - ends[cut] :], *some[cut + 1 :]]
+        _write_gathered(descriptor, pieces[start : start + _MOST_PIECES])
