@@ -11,6 +11,7 @@ from statistics import median
 import polars as pl
 
 from benchmarks.harness import PEER_SETTINGS, admit_run, output_of, show, timed, workload
+from benchmarks.workloads import IN_FLIGHT
 from pipeline.config.settings import validate_settings
 from pipeline.runs.job import run_job
 
@@ -59,7 +60,9 @@ def second_night(kind, rows):
     ordinary = timed(admit_run(INPUT, "groups.size=8")(SERIES)).seconds
     shutil.rmtree(SERIES)
     first = _time_night(0, repeats=1)
-    new = _as_night(_read(others[0], rows // 100), 2)
+    # Groups arrive interleaved, so the first rows alone would hold no whole one.
+    count = rows // 100
+    new = _as_night(_read(others[0], count + 2 * IN_FLIGHT).sort("task_id").head(count), 2)
     if last.suffix == ".jsonl":
         with (INPUT / last.name).open("ab") as file:
             new.write_ndjson(file)

@@ -30,7 +30,7 @@ def origin_of(entry: InputEntry, summary: FileSummary | None = None) -> Origin:
     if not entry.records:
         return origin
     if summary is not None:
-        return replace(origin, path=summary.blob, first_row=summary.first_row)
+        return replace(origin, path=summary.copy_from, first_row=summary.first_row)
     return replace(origin, path=entry.path) if entry.in_place else origin
 
 

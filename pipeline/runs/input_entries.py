@@ -39,7 +39,7 @@ def describe_input(file: InputFile, summary: FileSummary, *, has_added_fields: b
         companions=tuple(summary.companion_hashes),
         hints=file.hints,
         stamp=storage.strict_stamp(file.path, file.stamp),
-        in_place=summary.blob == file.path,
+        in_place=summary.copy_from == file.path,
         folder_fields=dict(file.folder_fields),
         lacked_fields=tuple(summary.lacked_fields),
         has_added_fields=has_added_fields or bool(summary.lacked_fields and summary.has_folder_keys),

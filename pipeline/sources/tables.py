@@ -30,11 +30,11 @@ def _note_folder_fields(table: pl.DataFrame, file: InputFile, summaries: Sequenc
         summary.has_folder_keys = any(name in table for name, _ in file.folder_fields)
 
 
-def _measures(blob: str, fields: list[str], file: InputFile, request: Request) -> list[pl.Series]:
+def _measures(copy_from: str, fields: list[str], file: InputFile, request: Request) -> list[pl.Series]:
     """The token checks and measures, for which the payload is read in parts. With none to make, it is not read."""
     wanted = measured_fields(request, fields)
     parts = []
-    for payload in parquet_files.frames(blob, wanted) if wanted else ():
+    for payload in parquet_files.frames(copy_from, wanted) if wanted else ():
         measured = measure_table(add_to_table(payload, dict(file.folder_fields)), request)
         parts.append(payload.select(row=_ROW_NUMBER).with_columns(**measured))
     return pl.concat(with_common_types(parts), how="diagonal").drop("row").get_columns() if parts else []
@@ -42,21 +42,21 @@ def _measures(blob: str, fields: list[str], file: InputFile, request: Request) -
 
 def _scan_one(span: Span, request: Request, scratch: str) -> ScanResult:
     file = span.file
-    blob = file.path
+    copy_from = file.path
     details = {}
     if file.kind == "csv":
-        blob = scratch
+        copy_from = scratch
         details = to_parquet(file, request, scratch)
     with parquet.reading(file.source):
         if file.kind == "parquet" and not parquet_files.polars_can_read(file.path, file.source):
-            blob = scratch
+            copy_from = scratch
             parquet_files.rewrite_for_polars(file.path, scratch)
-        table = parquet.scan(blob)
+        table = parquet.scan(copy_from)
         fields = table.collect_schema().names()
         wanted = fields_on([*request.column_paths, *request.flat_components, *dict(file.folder_fields)], fields)
         narrow = table.select(pl.selectors.by_name(wanted), _ROW_NUMBER.alias("@row")).collect()
-        measures = _measures(blob, fields, file, request)
-    summary = FileSummary(span.number, file.kind, blob, narrow.height, block_hashes=hash_blocks(span))
+        measures = _measures(copy_from, fields, file, request)
+    summary = FileSummary(span.number, file.kind, copy_from, narrow.height, block_hashes=hash_blocks(span))
     _note_folder_fields(narrow, file, [summary])
     columns = raw.from_table(add_to_table(narrow, dict(file.folder_fields)), request)
     if details:

@@ -10,7 +10,7 @@ from pipeline.sources.spans import Span
 if TYPE_CHECKING:
     import polars as pl
 
-# Where a record lies in its blob: a table's at a row, from 0, and a JSON one in the bytes before its closing brace.
+# Where a record lies in `copy_from`: a table's at a row, from 0, and a JSON one in the bytes before its closing brace.
 ROW = "@row"
 OFFSET = "@offset"
 LENGTH = "@length"
@@ -37,9 +37,9 @@ class FileSummary:
     file: int
     format: str
     # The JSON Lines or Parquet file that admitted records are copied from: the input itself, or a scratch file.
-    blob: str | None
+    copy_from: str | None
     records: int = 0
-    # For a table: where its records begin in the blob.
+    # For a table: where its records begin in `copy_from`.
     first_row: int = 0
     # For JSON Lines: how many lines were read, blank ones too.
     lines: int = 0

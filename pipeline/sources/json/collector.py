@@ -81,7 +81,7 @@ class ColumnCollector:
         self._summary = summary
 
     def add_lines(self, chunks: Iterable[tuple[int, bytes]]) -> int:
-        """Add runs of lines, each with its offset in their blob. Returns the number of lines, blank ones too."""
+        """Add runs of lines, each with its offset in its file. Returns the number of lines, blank ones too."""
         count = 0
         for offset, chunk in chunks:
             lines = scan_lines(chunk, self._decoder, count + 1, offset)

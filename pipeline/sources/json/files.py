@@ -23,10 +23,10 @@ def _read(span: Span, stream: io.BufferedIOBase, collector: ColumnCollector, sum
         import_file(file, found, collector, summary)
     elif found.layout != "lines":
         summary.format = "json"
-        summary.blob = collector.scratch
+        summary.copy_from = collector.scratch
         collector.add_lines_through_scratch(as_lines(file, stream, found.layout))
     elif file.compressed:
-        summary.blob = collector.scratch
+        summary.copy_from = collector.scratch
         collector.add_lines_through_scratch(chunk for _, chunk in line_chunks(file, stream, 0, None))
     else:
         summary.lines = collector.add_lines(line_chunks(file, stream, 0, file.size))

@@ -131,7 +131,7 @@ def import_file(file: InputFile, found: Recognised, collector: ColumnCollector, 
     context = ImportContext(file, starmap(SourceRow, found.values), collector.request)
     collector.add_imported(_imported(importer, context, payload=collector.scratch is not None))
     summary.format = importer.name
-    summary.blob = collector.scratch
+    summary.copy_from = collector.scratch
     summary.notes = context.notes
     summary.passed_over = context.passed_over
     summary.companion_hashes = context.companions.hashes
