@@ -14,7 +14,7 @@ from tests.integrations import trl_two_processes
 from tests.integrations.byte_tokenizer import END, OTHER_END, PAD, tool_call
 from tests.integrations.isolation import run_isolated
 from tests.integrations.tiny import weights
-from tests.integrations.trl_plugin import CUT_OFF, RIGHT, WRONG, brief, correct, logged, make_trainer, with_kl
+from tests.integrations.trl_plugin import CUT_OFF, RIGHT, WRONG, brief, correct, logged, make_trainer
 
 LOSS_TYPES = ["dapo", "grpo", "bnpo", "dr_grpo", "sapo", "cispo"]
 MIXED = [RIGHT, WRONG, CUT_OFF, WRONG, f"yes sir{END}", RIGHT, WRONG, CUT_OFF]
@@ -51,6 +51,7 @@ def assert_trains_as_decided(trainer, decisions):
 def test_with_trls_policy_the_loss_and_gradient_are_the_stock_trainers(tmp_path, loss_type):
     args = {
         "loss_type": loss_type,
+        "beta": 0.5,
         "mask_truncated_completions": True,
         "reward_weights": [1.0, 0.5],
         "per_device_train_batch_size": 4,
@@ -60,7 +61,7 @@ def test_with_trls_policy_the_loss_and_gradient_are_the_stock_trainers(tmp_path,
     policy = Policy(advantage={"epsilon": 1e-4, "keep_in_baseline": ["truncation"]})
     ours = make_trainer(tmp_path, [correct, brief], replies=MIXED, args=args, policy=policy)
     stock = make_trainer(tmp_path, [correct, brief], replies=MIXED, args=args, stock=True)
-    assert_same_step(with_kl(ours), with_kl(stock))
+    assert_same_step(ours, stock)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +77,11 @@ def test_trls_advantage_settings_hold_unless_the_policy_names_an_estimator(tmp_p
 def test_excluded_rollouts_count_as_if_they_had_never_been_sampled(tmp_path, loss_type):
     finished = [RIGHT, WRONG, f"yes sir{END}"]
     policy = Policy(advantage={"epsilon": 1e-4})
-    ours = make_trainer(
-        tmp_path, [correct, brief], replies=[*finished, CUT_OFF], args={"loss_type": loss_type}, policy=policy
-    )
-    without = {"loss_type": loss_type, "num_generations": 3, "per_device_train_batch_size": 6}
+    args = {"loss_type": loss_type, "beta": 0.5}
+    ours = make_trainer(tmp_path, [correct, brief], replies=[*finished, CUT_OFF], args=args, policy=policy)
+    without = args | {"num_generations": 3, "per_device_train_batch_size": 6}
     stock = make_trainer(tmp_path, [correct, brief], replies=finished, args=without, stock=True)
-    assert_same_step(with_kl(ours), with_kl(stock))
+    assert_same_step(ours, stock)
 
 
 def test_sampled_rollouts_train_as_the_batch_job_would_decide(tmp_path, cli):
@@ -238,10 +238,10 @@ async def picky_async(**arguments):
 @pytest.mark.parametrize("judge", [picky, picky_async])
 @pytest.mark.parametrize("optional", [False, True])
 def test_a_judges_crash_or_none_costs_only_that_rollout_its_grade(tmp_path, judge, optional):
-    replies = [RIGHT, WRONG, f"yes sir{END}", f"maybe{END}"]
+    replies = [RIGHT, WRONG, f"yes sir{END}", f"maybe{END}", *[RIGHT] * 4]
     options = {"optional_rewards": [judge] if optional else [], "args": {"log_completions": True}}
     trainer, decisions = trained(tmp_path, [correct, judge], replies=replies, groups=8, **options)
-    assert decisions["reward"].to_list() == [1.5, 0.5, None, 0 if optional else None] * 8
+    assert decisions["reward"].to_list() == [1.5, 0.5, None, 0 if optional else None, *[1.5] * 4] * 4
     assert decisions["decision"][2] == "ungraded"
     assert decisions["error"][2] == f"{judge.__name__} raised ValueError: too polite"
     assert_trains_as_decided(trainer, decisions)

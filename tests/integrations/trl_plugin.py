@@ -1,7 +1,6 @@
 """Real TRL trainers on a tiny model, whose replies can be scripted."""
 
 import datasets
-import torch
 import trl
 
 from pipeline.integrations.trl import AdmitGRPOTrainer
@@ -45,6 +44,12 @@ def make_trainer(folder, rewards=correct, *, replies=None, stock=False, groups=2
     tokenizer = byte_tokenizer()
     model = model_for(tokenizer)
     model.generation_config.eos_token_id = tokenizer.convert_tokens_to_ids([END, OTHER_END])
+    if args and args.get("beta"):
+        # TRL loads its reference model by this name. It differs from the trained one, so the KL term has a gradient.
+        reference = model_for(tokenizer)
+        reference.lm_head.weight.data *= 5
+        model.config._name_or_path = str(folder / "reference")
+        reference.save_pretrained(model.config._name_or_path)
     settings = {
         **ON_CPU,
         "num_generations": GROUP_SIZE,
@@ -71,15 +76,6 @@ def make_trainer(folder, rewards=correct, *, replies=None, stock=False, groups=2
     )
     trainer.replies = replies
     trainer.scored = []
-    return trainer
-
-
-def with_kl(trainer):
-    """Add a KL term against a model that differs from the trained one, so that the term has a gradient."""
-    trainer.beta = 0.5
-    trainer.ref_model = model_for(trainer.processing_class)
-    with torch.no_grad():
-        trainer.ref_model.lm_head.weight.mul_(5)
     return trainer
 
 
