@@ -20,7 +20,7 @@ from verl.experimental.reward_loop import RewardLoopManager
 from verl.trainer.ppo.v1 import AgentLoopManagerTQ, get_trainer_cls
 
 from pipeline import AdmitError
-from pipeline.engines.ray import keep_ray_private
+from pipeline.engines.ray_internals import without_metadata_lookup
 from pipeline.integrations.verl.settings import AGENT_LOOPS
 from tests.integrations import verl_plugin
 from tests.integrations.byte_tokenizer import END, OTHER_END, byte_tokenizer
@@ -178,8 +178,8 @@ class Cluster:
 
 def main():
     write_files()
-    keep_ray_private()
-    ray.init("local", num_cpus=8, include_dashboard=False, log_to_driver=False, object_store_memory=100 << 20)
+    with without_metadata_lookup():
+        ray.init("local", num_cpus=8, include_dashboard=False, log_to_driver=False, object_store_memory=100 << 20)
     train = Cluster().train
     endings = [
         "right wrong cut_off just_fits",
