@@ -28,8 +28,12 @@ def columns_to_copy(columns: Collection[str], policy: Policy) -> list[str]:
 
 
 def task_fields(row: Mapping[str, object], columns: list[str], prompt: object) -> Record:
-    """These columns of a row. Without a `task_id`, the task is named by a digest of its prompt."""
+    """These columns of a row. Without a `task_id`, the task is named by a digest of its prompt, if that is given."""
     fields: Record = {column: row.get(column) for column in columns}
+    for name in _TASK_FIELDS.intersection(fields):
+        # Some datasets keep a whole configuration under `environment`, which is no name.
+        if isinstance(fields[name], Mapping | list):
+            del fields[name]
     if fields.get("task_id") is None and prompt is not None:
         fields["task_id"] = xxhash.xxh3_64_hexdigest(ascii(prompt).encode())
     return fields

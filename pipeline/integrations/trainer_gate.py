@@ -46,7 +46,11 @@ class TrainerGate:
         """Restore the gate from a checkpoint folder. If that has none, go on with the present gate, or a new one."""
         if checkpoint is not None and (checkpoint / STATE_FILE).exists():
             self._gate = Gate.restore(
-                checkpoint / STATE_FILE, policy=self.policy, spool=self._spool or False, on_decision=self._collect
+                checkpoint / STATE_FILE,
+                policy=self.policy,
+                spool=self._spool or False,
+                on_decision=self._collect,
+                max_rejected_groups=self._max_rejected_groups,
             )
         self.records_decided = int(self.gate.metrics()["records"])
 

@@ -317,6 +317,27 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     assert open_run(tmp_path / "spool").decisions["trajectory_id"].n_unique() == 32
 
 
+def test_a_stopped_run_resumes_under_changed_settings_and_into_another_spool(tmp_path):
+    args = {"max_steps": 4, "save_strategy": "steps", "save_steps": 1}
+    with pytest.raises(Starved):
+        trained(tmp_path, replies=[CUT_OFF], args=args, max_rejected_groups=3)
+    policy = Policy(train_on_timeout=True)
+    options = {"policy": policy, "max_rejected_groups": None, "spool": tmp_path / "another"}
+    resumed = make_trainer(tmp_path, replies=[CUT_OFF], args=args, **options)
+    resumed.train(resume_from_checkpoint=True)
+    assert logged(resumed, "admit/records") == [8, 16, 24, 32]
+    assert open_run(tmp_path / "another").decisions["step"].unique().sort().to_list() == [1, 2, 3]
+
+
+def test_a_measures_crash_costs_only_its_rollout(tmp_path):
+    Path(tmp_path, "own.py").write_text("def polite(record):\n    return 1 / ('sir' not in str(record['messages']))\n")
+    policy = Policy(measures=[f"{tmp_path}/own.py:polite"])
+    trainer, decisions = trained(tmp_path, replies=MIXED, policy=policy, columns={"environment": [{"image": "a"}]})
+    assert decisions["decision"].to_list()[3:6] == ["admitted", "invalid", "admitted"]
+    assert decisions["task_id"].n_unique() == 2
+    assert_trains_as_decided(trainer, decisions)
+
+
 def test_a_stock_checkpoint_resumes_with_a_new_gate(tmp_path):
     make_trainer(tmp_path, replies=MIXED, stock=True, args={"save_strategy": "steps"}).train()
     make_trainer(tmp_path, replies=MIXED, args={"max_steps": 2}, spool=tmp_path / "spool").train(True)

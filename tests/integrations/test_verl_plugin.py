@@ -155,6 +155,17 @@ def test_groups_that_verl_finds_stale_are_discarded_and_replaced(scenario):
     assert_trains_as_decided(run)
 
 
+def test_with_the_strategy_wait_no_group_is_stale(scenario):
+    run = scenario("waiting")
+    assert run.decisions["decision"].to_list() == ["admitted"] * 16
+    assert_trains_as_decided(run)
+
+
+def test_a_loop_that_records_no_ending_is_refused(scenario):
+    run = scenario("unrecorded")
+    assert (run.error, run.steps) == ("Refused", [])
+
+
 def build_trainer(*overrides):
     """This starts nothing: verl builds its sampler before any worker."""
     return get_trainer_cls("sync")(compose(*overrides))

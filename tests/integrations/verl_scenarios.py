@@ -50,7 +50,8 @@ def write_files():
     tool = {"class_name": f"{verl_plugin.__name__}.Search", "config": {"type": "native"}, "tool_schema": schema}
     Path("tools.yaml").write_text(yaml.safe_dump({"tools": [tool]}))
     own_loop = {"name": "several_rows", "_target_": f"{verl_plugin.__name__}.RecordedSeveralRows"}
-    Path("loops.yaml").write_text(yaml.safe_dump([*yaml.safe_load(AGENT_LOOPS.read_text()), own_loop]))
+    unrecorded = {"name": "unrecorded", "_target_": f"{verl_plugin.__name__}.SeveralRows"}
+    Path("loops.yaml").write_text(yaml.safe_dump([*yaml.safe_load(AGENT_LOOPS.read_text()), own_loop, unrecorded]))
 
 
 def config_for(name, prompts, *overrides, agent="single_turn_agent", steps=1):
@@ -195,6 +196,7 @@ def main():
     rejected = ["right right right right", HEALTHY, "cut_off cut_off cut_off right", "crash crash crash crash"]
     train("refill", rejected, f"{OURS}.policy.train_on_all_pass=false", steps=2)
     train("several_rows", [], agent="several_rows")
+    train("unrecorded", [], agent="unrecorded")
     train("verls_advantages", [], f"{OURS}.policy.advantage.estimator=none", agent="several_rows")
     train(
         "own_rules",
@@ -214,6 +216,7 @@ def main():
     train("resume", [], "trainer.save_freq=1", steps=4)
     ahead = ["trainer.v1.trainer_mode=colocate_async", "trainer.v1.sampler.max_off_policy_threshold=1"]
     train("asynchronous", [], *ahead, steps=3)
+    train("waiting", [], *ahead, "trainer.v1.sampler.max_off_policy_strategy=wait", steps=2)
     transfer_queue.close()
     ray.shutdown()
 

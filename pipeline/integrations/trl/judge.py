@@ -47,11 +47,11 @@ class Judge(TrainerGate):
 
 
 def _name_rollouts(records: list[Record], group_size: int, step: int, first_group: int) -> None:
-    """Give each record its ids. TRL's groups are runs of `group_size` rollouts."""
+    """Give each record its ids, and the task of its group's first. TRL's groups are runs of `group_size` rollouts."""
     for start in range(0, len(records), group_size):
         group_id = str(first_group + start // group_size)
-        # The digest of a prompt that holds an image differs between copies, and must not split the group.
-        shared = {"group_id": group_id, "task_id": records[start].get("task_id"), "step": step, "policy_step": step}
+        shared = {name: records[start].get(name) for name in ("task_id", "environment")}
+        shared |= {"group_id": group_id, "step": step, "policy_step": step}
         for number, record in enumerate(records[start : start + group_size]):
             record.update(shared, trajectory_id=f"{group_id}-{number}")
 

@@ -10,8 +10,10 @@ import numpy as np
 import transfer_queue
 
 from pipeline.config.policy import Policy
+from pipeline.errors import Refused
 from pipeline.integrations.dataset_fields import columns_to_copy, named_columns, task_fields
 from pipeline.integrations.verl.notes import Note, take_notes
+from pipeline.integrations.verl.settings import AGENT_LOOPS
 from pipeline.vocabulary import Record
 
 PARTITION = "train"
@@ -31,9 +33,9 @@ class Task(NamedTuple):
 
 def task_of(row: Row) -> Task:
     """A dataset row's `task_id` or its prompt's digest, and its `environment` or `data_source`."""
-    task_id = task_fields(row, ["task_id"], list(row["raw_prompt"]))["task_id"]
-    environment = row.get("environment") or row.get("data_source")
-    return Task(str(task_id), None if environment is None else str(environment))
+    fields = task_fields(row, ["task_id", "environment"], list(row.get("raw_prompt", ())))
+    environment = fields.get("environment") or row.get("data_source")
+    return Task(str(fields["task_id"]), None if environment is None else str(environment))
 
 
 @dataclass
@@ -123,6 +125,13 @@ def _without_rows(note: Note | None, has_crashed: bool) -> Record:
 def _from_rows(rows: Sequence[Row], tags: Sequence[Row], policy: Policy) -> Record:
     """verl grades a rollout by its last row."""
     extra = rows[-1]["extra_fields"]
+    reading = policy.input
+    if not (extra.get("termination_reason") or reading.default_reason or reading.ending_when or reading.columns):
+        raise Refused(
+            "An agent loop recorded no ending, so a cut-off rollout would look finished. In the file at "
+            "actor_rollout_ref.rollout.agent.agent_loop_config_path, name subclasses of "
+            f"pipeline.integrations.verl.RecordsEnding. For verl's own loops, copy the entries of {AGENT_LOOPS}."
+        )
     sampled = sum(int(row["response_mask"].sum()) for row in rows)
     record: Record = {name: extra[name] for name in named_columns(policy) if name in extra}
     record |= {
