@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pipeline.config.policy import Policy
 from pipeline.integrations.trainer_gate import TrainerGate
 from pipeline.integrations.trl.settings import policy_for_evaluation
+from pipeline.integrations.trl.tables import as_table_if_exact
 from pipeline.live.in_memory import admit
 from pipeline.vocabulary import Record
 
@@ -36,7 +37,7 @@ class Judge(TrainerGate):
         size = self.policy.groups.size or 1
         _name_rollouts(records, size, step, first_group=self.records_decided // size)
         self.gate.set_step(step)
-        self.gate.submit(records, close=True)
+        self.gate.submit(as_table_if_exact(records, self.policy), close=True)
         return _verdict(self.take_decisions(), self.policy, self.gate.metrics())
 
     def evaluate(self, records: list[Record], group_size: int) -> Verdict:
