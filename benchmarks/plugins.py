@@ -4,6 +4,7 @@ The time of TRL's own methods is taken away from that of the plug-in's, within e
 that the plug-in does, and is far steadier than the difference between two trainers' steps.
 """
 
+import argparse
 import random
 import tempfile
 import time
@@ -54,7 +55,7 @@ class Scripted(AdmitGRPOTrainer):
         return [random.choices(range(3, 9), k=n) + end for n, end in zip(lengths, ends, strict=True)], None, None
 
 
-def added_milliseconds(policy, folder):
+def added_milliseconds(policy, folder, clock):
     """For each step but the first, which also imports and warms up."""
     tokenizer = tokenizer_for(["a", "b", "c", "d", "e", "f"])
     prompts = {"prompt": [[{"role": "user", "content": f"a b {n}"}] for n in range(512)], "level": range(512)}
@@ -76,9 +77,9 @@ def added_milliseconds(policy, folder):
         method = getattr(owner, name)
 
         def timed(*arguments, **options):
-            started = time.perf_counter()
+            started = clock()
             result = method(*arguments, **options)
-            seconds[trainer.state.global_step] += sign * (time.perf_counter() - started)
+            seconds[trainer.state.global_step] += sign * (clock() - started)
             return result
 
         return patch.object(owner, name, timed)
@@ -94,11 +95,14 @@ def added_milliseconds(policy, folder):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu-time", action="store_true", help="count processor time, for a machine that isn't idle")
+    clock = time.process_time if parser.parse_args().cpu_time else time.perf_counter
     random.seed(0)
     rows = []
     for name, policy in POLICIES.items():
         with tempfile.TemporaryDirectory() as folder:
-            added = added_milliseconds(policy, folder)
+            added = added_milliseconds(policy, folder, clock)
         rows.append((name, f"{median(added):.1f}", f"{mean(added):.1f}", f"{max(added):.1f}"))
     show(("policy", "median ms added to a step", "mean", "most"), rows)
 

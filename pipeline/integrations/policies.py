@@ -33,4 +33,10 @@ def with_trainer_sizes(policy: Policy, *, group_size: int, batch_size: int, grou
     for setting, value in (("groups.by", policy.groups.by), ("batch.max_tokens", policy.batch.max_tokens)):
         if value is not None:
             raise Refused(f"The trainer makes the groups and batches, so {setting} can't apply. Leave it unset.")
-    return with_settings(policy, groups={"size": group_size}, batch={"size": batch_size, "drop_last": False})
+    return with_settings(
+        policy,
+        groups={"size": group_size},
+        batch={"size": batch_size, "drop_last": False},
+        # A plug-in gives each rollout an id of its own, so there are no copies to look for.
+        input={"on_conflict": "keep_all"},
+    )

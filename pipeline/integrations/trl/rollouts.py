@@ -37,17 +37,22 @@ class Generation:
     # By row: the outage that a tool met.
     outages: Mapping[int, str]
 
-    def record(self, row: int, limits: Limits) -> Record:
-        """A rollout's ending and lengths."""
-        length = len(self.completion_ids[row])
-        sampled = length if self.model_masks is None else sum(self.model_masks[row])
-        return {
-            "termination_reason": self._reported("termination_reason", row) or self._reason(row, limits),
-            "error": self.outages.get(row) or self._reported("error", row),
-            "output_tokens": sampled,
-            "input_tokens": len(self.prompt_ids[row]) + length - sampled,
-            "token_budget": limits.max_tokens,
-        }
+    def records(self, limits: Limits) -> list[Record]:
+        """Each rollout's ending and lengths."""
+        reasons = self._reported("termination_reason")
+        errors = self._reported("error")
+        records = []
+        for row, tokens in enumerate(self.completion_ids):
+            sampled = len(tokens) if self.model_masks is None else sum(self.model_masks[row])
+            record = {
+                "termination_reason": reasons[row] or self._reason(row, limits),
+                "error": self.outages.get(row) or errors[row],
+                "output_tokens": sampled,
+                "input_tokens": len(self.prompt_ids[row]) + len(tokens) - sampled,
+                "token_budget": limits.max_tokens,
+            }
+            records.append(record)
+        return records
 
     def content(self, row: int) -> Record:
         """A rollout's messages and tokens."""
@@ -59,9 +64,9 @@ class Generation:
             "loss_mask": [0] * len(prompt_ids) + list(mask),
         }
 
-    def _reported(self, field: str, row: int) -> Any:
+    def _reported(self, field: str) -> list[Any]:
         values = self.extra_fields.get(field)
-        return values[row] if isinstance(values, list) else values
+        return values if isinstance(values, list) else [values] * len(self.completion_ids)
 
     def _reason(self, row: int, limits: Limits) -> str:
         if row in self.outages:

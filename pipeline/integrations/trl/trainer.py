@@ -194,14 +194,14 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         columns = columns_to_copy(inputs[0], self.policy)
         first_row = self._own_rows(len(inputs)).start
         group_size = self.num_generations if self.model.training else self.num_generations_eval
-        records = []
-        for row, example in enumerate(inputs):
+        records = self._generation.records(self._limits)
+        for row, (example, record) in enumerate(zip(inputs, records, strict=True)):
             # A group takes its task from its first rollout, so no other prompt needs a digest.
             prompt = example.get("prompt") if (first_row + row) % group_size == 0 else None
-            record = task_fields(example, columns, prompt) | self._generation.record(row, self._limits)
+            if columns or prompt is not None:
+                record |= task_fields(example, columns, prompt)
             if self.policy.measures:
                 record |= self._generation.content(row)
-            records.append(record)
         add_grades(records, self._components)
         return records
 
