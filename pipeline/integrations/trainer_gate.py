@@ -60,7 +60,8 @@ class TrainerGate:
 
     def take_decisions(self) -> pl.DataFrame:
         """The decisions made since the last call, in the records' order. With none, the frame has no columns."""
-        frames, self._decided = self._decided, []
+        frames = self._decided
+        self._decided = []
         return pl.concat(frames, how="diagonal_relaxed").sort("row") if frames else pl.DataFrame()
 
     def save(self, checkpoint: Path) -> None:

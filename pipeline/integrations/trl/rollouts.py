@@ -56,7 +56,8 @@ class Generation:
 
     def content(self, row: int) -> Record:
         """A rollout's messages and tokens."""
-        prompt_ids, completion_ids = self.prompt_ids[row], self.completion_ids[row]
+        prompt_ids = self.prompt_ids[row]
+        completion_ids = self.completion_ids[row]
         mask = [1] * len(completion_ids) if self.model_masks is None else self.model_masks[row]
         return {
             "messages": _as_messages(self.prompts[row], "user") + _as_messages(self.completions[row], "assistant"),

@@ -1,12 +1,14 @@
-"""Reconciling a policy with the settings in TRL's `GRPOConfig` that cover the same ground."""
+"""What the settings in TRL's `GRPOConfig` mean for the policy, and for how a rollout can end."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 
 from trl import GRPOConfig
 
 from pipeline.config.policy import Policy
 from pipeline.errors import Refused
 from pipeline.integrations.policies import names_an_estimator, with_settings, with_trainer_sizes
+from pipeline.integrations.trl.rollouts import Limits
 
 
 def policy_for(policy: Policy, args: GRPOConfig, reward_weights: Mapping[str, float]) -> Policy:
@@ -50,4 +52,24 @@ def policy_for_evaluation(policy: Policy, group_size: int, groups: int) -> Polic
         groups={"size": group_size, "min_size": min_size},
         batch={"size": groups},
         failure_limit={"window": None, "max_failures": None},
+    )
+
+
+def limits_of(args: GRPOConfig, model_end_tokens: Iterable[int], pad_token: int, has_tools: bool) -> Limits:
+    """What can end a rollout under these settings."""
+    end_tokens = set(model_end_tokens)
+    sampling = args.generation_kwargs or {}
+    for name in ("eos_token_id", "stop_token_ids"):
+        more = sampling.get(name) or []
+        end_tokens.update([more] if isinstance(more, int) else more)
+    if args.mask_truncated_completions:
+        # This setting has its own meaning of cut off, in which padding ends a reply.
+        end_tokens.add(pad_token)
+    tool_rounds = sys.maxsize if args.max_tool_calling_iterations is None else args.max_tool_calling_iterations
+    return Limits(
+        end_tokens=frozenset(end_tokens),
+        pad_token=pad_token,
+        max_tokens=args.max_completion_length,
+        has_stop_strings=bool(sampling.get("stop") or sampling.get("stop_strings")),
+        max_tool_rounds=tool_rounds if has_tools else None,
     )

@@ -17,8 +17,8 @@ from pipeline.integrations.trl.grades import Component, add_grades, distinct_nam
 from pipeline.integrations.trl.judge import Judge, Verdict
 from pipeline.integrations.trl.ranks import on_main_process
 from pipeline.integrations.trl.rewards import RewardCall
-from pipeline.integrations.trl.rollouts import Generation, Limits
-from pipeline.integrations.trl.settings import policy_for
+from pipeline.integrations.trl.rollouts import Generation
+from pipeline.integrations.trl.settings import limits_of, policy_for
 from pipeline.integrations.trl.tools import OutageWatch
 from pipeline.vocabulary import Record
 
@@ -32,7 +32,7 @@ _METHODS = {
 }
 _ATTRIBUTES = (
     "_logs", "_metrics", "_tokenizer", "beta", "environments", "eos_token_ids", "loss_type",
-    "mask_truncated_completions", "max_tool_calling_iterations", "reward_func_names", "reward_weights", "tools",
+    "mask_truncated_completions", "reward_func_names", "reward_weights", "tools",
 )  # fmt: skip
 _LOSSES_OVER_ROLLOUTS = ("grpo", "sapo", "dr_grpo", "luspo")
 
@@ -75,28 +75,10 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         optional = [optional_rewards] if isinstance(optional_rewards, str) else optional_rewards
         self._optional_rewards = optional_names(optional, self.reward_funcs, self._reward_names)
         self._tool_outages = (tool_outages,) if isinstance(tool_outages, type) else tuple(tool_outages)
-        self._limits = self._read_limits()
+        self._limits = limits_of(self.args, self.eos_token_ids, self._tokenizer.pad_token_id, bool(self.tools))
         self._judge = Judge(self.policy, spool, max_rejected_groups)
         # The policy decides which rollouts are masked.
         self.mask_truncated_completions = False
-
-    def _read_limits(self) -> Limits:
-        pad_token = self._tokenizer.pad_token_id
-        end_tokens = {*self.eos_token_ids}
-        sampling = self.args.generation_kwargs or {}
-        for name in ("eos_token_id", "stop_token_ids"):
-            more = sampling.get(name) or []
-            end_tokens.update([more] if isinstance(more, int) else more)
-        if self.args.mask_truncated_completions:
-            # This setting has its own meaning of cut off, in which padding ends a reply.
-            end_tokens.add(pad_token)
-        return Limits(
-            end_tokens=frozenset(end_tokens),
-            pad_token=pad_token,
-            max_tokens=self.max_completion_length,
-            has_stop_strings=bool(sampling.get("stop") or sampling.get("stop_strings")),
-            max_tool_rounds=self.max_tool_calling_iterations if self.tools else None,
-        )
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *arguments: Any, **options: Any) -> Any:
         """Train as TRL does. The gate resumes from the same checkpoint, and the spool is complete however this ends."""
@@ -207,7 +189,8 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
 
     def _apply(self, verdict: Verdict, scored: dict[str, Any]) -> None:
         """Put in the policy's advantages, and take excluded rollouts out of the loss and its denominators."""
-        advantages, mask = scored["advantages"], scored["completion_mask"]
+        advantages = scored["advantages"]
+        mask = scored["completion_mask"]
         own = self._own_rows(len(advantages))
         scored["advantages"] = advantages.new_tensor(verdict.advantages[own])
         scored["completion_mask"] = mask * mask.new_tensor(verdict.trains[own])[:, None]

@@ -115,10 +115,10 @@ def _shared_fields(group: Group, rows: Mapping[str, Row], notes: Sequence[Note],
 
 def _without_rows(note: Note | None, has_crashed: bool) -> Record:
     if note is None:
-        reason, error = ("ERROR", _NO_ROW) if has_crashed else ("CANCELLED", None)
+        reason = "ERROR" if has_crashed else "CANCELLED"
     else:
         reason = note.termination_reason
-        error = note.error or (None if reason == "CANCELLED" else _NO_ROW)
+    error = None if reason == "CANCELLED" else (note and note.error) or _NO_ROW
     return {"termination_reason": reason, "error": error, "reward": None, "output_tokens": 0}
 
 
@@ -162,5 +162,6 @@ def _reward(row: Row) -> float | None:
 
 
 def _sequence(row: Row) -> Record:
-    token_ids, mask = row["input_ids"].tolist(), row["response_mask"].tolist()
+    token_ids = row["input_ids"].tolist()
+    mask = row["response_mask"].tolist()
     return {"token_ids": token_ids, "loss_mask": [0] * (len(token_ids) - len(mask)) + mask}

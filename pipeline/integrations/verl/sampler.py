@@ -1,14 +1,13 @@
 """`AdmitSampler`: the part of verl's trainer that picks each step's batch, with a gate deciding."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
-import torch
 import transfer_queue
-from tensordict import TensorDict
 from verl.experimental.agent_loop.tool_agent_loop import ToolAgentLoop
 from verl.trainer.ppo.v1.replay_buffer import ReplayBufferAsync
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
@@ -18,6 +17,7 @@ from pipeline.integrations.hooks import require_attributes, require_methods
 from pipeline.integrations.trainer_gate import TrainerGate
 from pipeline.integrations.verl.notes import take_notes
 from pipeline.integrations.verl.records import PARTITION, Group, read_groups
+from pipeline.integrations.verl.rows import write_advantages, write_rewards
 from pipeline.integrations.verl.settings import PluginSettings, policy_for, prepare_config
 
 _BUFFER_METHODS = {
@@ -107,7 +107,7 @@ class AdmitSampler(ReplayBufferAsync):  # type: ignore[misc]
         """The groups of a complete batch by uid, and the decisions of their admitted rollouts."""
         held: dict[str, Group] = {}
         decided: set[str] = set()
-        last_log_time = 0.0
+        last_log_time = time.time()
         while True:
             self._sync_metadata_from_transfer_queue()
             arrived = self._ended_groups(step, held, most=batch_size - len(held))
@@ -117,8 +117,10 @@ class AdmitSampler(ReplayBufferAsync):  # type: ignore[misc]
             read_groups(arrived, self.partitions[PARTITION], self.policy)
             held |= arrived
             gate = self._gate.gate
-            # An empty call has the gate judge at once, so that new prompts go out while others still run.
-            batches = gate.submit([record for group in arrived.values() for record in group.records]) or gate.submit([])
+            batches = gate.submit([record for group in arrived.values() for record in group.records])
+            if not batches:
+                # An empty call has the gate judge at once, so that new prompts go out while others still run.
+                batches = gate.submit([])
             decisions = self._gate.take_decisions()
             if batches:
                 return held, decisions.filter(decision="admitted")
@@ -130,7 +132,8 @@ class AdmitSampler(ReplayBufferAsync):  # type: ignore[misc]
         # With the strategy `wait`, verl holds training back while an old prompt still runs.
         if not self._has_enough_samples(step, PARTITION, 0, set()):
             return {}
-        sent_at, crashed = self.prompt_global_steps[PARTITION], self.failure_keys[PARTITION]
+        sent_at = self.prompt_global_steps[PARTITION]
+        crashed = self.failure_keys[PARTITION]
         ended = self.finished_keys[PARTITION] | crashed
         uids = sorted((uid for uid in sent_at if uid in ended and uid not in held), key=sent_at.__getitem__)
         return {
@@ -168,22 +171,13 @@ class AdmitSampler(ReplayBufferAsync):  # type: ignore[misc]
         if excluded:
             transfer_queue.kv_clear(keys=[key for keys in excluded.values() for key in keys], partition_id=PARTITION)
         tags = {key: self.partitions[PARTITION][key] for key in rewards}
-        scores = [torch.zeros(tag["response_len"]) for tag in tags.values()]
-        for score, reward in zip(scores, rewards.values(), strict=True):
-            score[-1] = reward
-        _write(list(tags), rm_scores=scores)
+        write_rewards(rewards, tags)
         return self._materialize_batch(PARTITION, list(groups), tags)
 
     def _compute_advantage(self, verls_step: Callable[..., Any], batch: Any, metrics: Any) -> Any:
         """verl's step also corrects for the rollout engine, so it runs first. Then the policy's advantages go in."""
         batch = verls_step(batch, metrics=metrics)
-        masks = transfer_queue.kv_batch_get(keys=batch.keys, partition_id=PARTITION, select_fields=["response_mask"])
-        # The rows that verl added as padding have no advantage.
-        advantages = [
-            mask.float() * self._advantages.get(key, 0.0)
-            for key, mask in zip(batch.keys, masks["response_mask"], strict=True)
-        ]
-        _write(batch.keys, advantages=advantages, returns=advantages)
+        write_advantages(batch.keys, self._advantages)
         return batch
 
     def _checkpoint_folder(self, step: int) -> Path:
@@ -199,9 +193,3 @@ class AdmitSampler(ReplayBufferAsync):  # type: ignore[misc]
         # The gate's state goes first, so that a checkpoint which is complete has it.
         self._gate.save(self._checkpoint_folder(self._trainer.global_steps))
         verls_step()
-
-
-def _write(keys: list[str], **fields: list[Any]) -> None:
-    """Set fields of these rows in the queue. Each is a list with a tensor for each row."""
-    nested = {name: torch.nested.as_nested_tensor(rows, layout=torch.jagged) for name, rows in fields.items()}
-    transfer_queue.kv_batch_put(keys=keys, partition_id=PARTITION, fields=TensorDict(nested, batch_size=len(keys)))
