@@ -114,12 +114,12 @@ def _shared_fields(group: Group, rows: Mapping[str, Row], notes: Sequence[Note],
 
 
 def _without_rows(note: Note | None, has_crashed: bool) -> Record:
-    if note is None:
-        reason = "ERROR" if has_crashed else "CANCELLED"
-    else:
-        reason = note.termination_reason
-    error = None if reason == "CANCELLED" else (note and note.error) or _NO_ROW
-    return {"termination_reason": reason, "error": error, "reward": None, "output_tokens": 0}
+    record: Record = {"termination_reason": "ERROR" if has_crashed else "CANCELLED", "reward": None, "output_tokens": 0}
+    if note is not None:
+        record |= {"termination_reason": note.termination_reason, "error": note.error}
+    if record["termination_reason"] != "CANCELLED" and not record.get("error"):
+        record["error"] = _NO_ROW
+    return record
 
 
 def _from_rows(rows: Sequence[Row], tags: Sequence[Row], policy: Policy) -> Record:
