@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from pipeline.errors import Refused
@@ -78,21 +78,22 @@ def add_to_record(record: Record, fields: Mapping[str, FolderValue]) -> Record:
     return record | {name: value for name, value in fields.items() if record.get(name) is None}
 
 
-def add_to_table(table: "pl.DataFrame", fields: Mapping[str, FolderValue]) -> "pl.DataFrame":
-    """A table with each of these fields that it lacks, and with them in place of its nulls.
+def add_to_table(
+    table: "pl.DataFrame", field_sets: Sequence[Mapping[str, object]], set_of_row: "pl.Series | None" = None
+) -> "pl.DataFrame":
+    """A table with the fields that it lacks, and with them in place of its nulls.
 
-    The types of the result depend only on the table's types. A column that can't hold the value becomes text.
+    `set_of_row` says which of `field_sets` each row gets; by default, the first. A column whose type can't hold the
+    values becomes text.
     """
-    import polars as pl
+    # A worker for JSON imports this module, and does without Polars.
+    from pipeline.sources.field_types import deciding_column, with_common_types
 
-    from pipeline.sources.field_types import with_common_types
-
-    columns: dict[str, Any] = {}
-    for name, value in fields.items():
-        given = pl.DataFrame({"value": [value]})
-        if name in table:
-            own, given = with_common_types([table[name].to_frame("value"), given])
-            columns[name] = own["value"].fill_null(pl.lit(given["value"]).first())
-        else:
-            columns[name] = pl.lit(given["value"]).first()
+    columns = {}
+    for name in dict.fromkeys(name for fields in field_sets for name in fields):
+        given = deciding_column([fields.get(name) for fields in field_sets]).to_frame(name)
+        own = table[name].to_frame() if name in table else given.clear(table.height)
+        own, given = with_common_types([own, given])
+        values = given[name].new_from_index(0, table.height) if set_of_row is None else given[name].gather(set_of_row)
+        columns[name] = own[name].zip_with(own[name].is_not_null(), values)
     return table.with_columns(**columns) if columns else table

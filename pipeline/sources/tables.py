@@ -1,8 +1,8 @@
 """One task's share of the Parquet and CSV input, as raw columns."""
 
 from collections.abc import Sequence
-from itertools import groupby
 
+import numpy as np
 import polars as pl
 
 from pipeline import storage
@@ -23,11 +23,11 @@ _ROW_NUMBER = pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)
 _PATH = "@path"
 
 
-def _note_folder_fields(table: pl.DataFrame, file: InputFile, summaries: Sequence[FileSummary]) -> None:
-    lacked = {name: value for name, value in file.folder_fields if name not in table or table[name].has_nulls()}
-    for summary in summaries:
-        summary.lacked_fields = lacked
-        summary.has_folder_keys = any(name in table for name, _ in file.folder_fields)
+def _note_folder_fields(rows: pl.DataFrame, file: InputFile, summary: FileSummary) -> None:
+    for name, value in file.folder_fields:
+        summary.has_folder_keys |= name in rows
+        if name not in rows or rows[name].has_nulls():
+            summary.lacked_fields[name] = value
 
 
 def _measures(copy_from: str, fields: list[str], file: InputFile, request: Request) -> list[pl.Series]:
@@ -35,7 +35,7 @@ def _measures(copy_from: str, fields: list[str], file: InputFile, request: Reque
     wanted = measured_fields(request, fields)
     parts = []
     for payload in parquet_files.frames(copy_from, wanted) if wanted else ():
-        measured = measure_table(add_to_table(payload, dict(file.folder_fields)), request)
+        measured = measure_table(add_to_table(payload, [dict(file.folder_fields)]), request)
         parts.append(payload.select(row=_ROW_NUMBER).with_columns(**measured))
     return pl.concat(with_common_types(parts), how="diagonal").drop("row").get_columns() if parts else []
 
@@ -57,8 +57,8 @@ def _scan_one(span: Span, request: Request, scratch: str) -> ScanResult:
         narrow = table.select(pl.selectors.by_name(wanted), _ROW_NUMBER.alias("@row")).collect()
         measures = _measures(copy_from, fields, file, request)
     summary = FileSummary(span.number, file.kind, copy_from, narrow.height, block_hashes=hash_blocks(span))
-    _note_folder_fields(narrow, file, [summary])
-    columns = raw.from_table(add_to_table(narrow, dict(file.folder_fields)), request)
+    _note_folder_fields(narrow, file, summary)
+    columns = raw.from_table(add_to_table(narrow, [dict(file.folder_fields)]), request)
     if details:
         no_details = pl.repeat(None, narrow.height, dtype=pl.String, eager=True)
         columns["detail"] = no_details.scatter(list(details), list(details.values()))
@@ -78,7 +78,7 @@ def _read_together(spans: Sequence[Span]) -> pl.DataFrame | None:
     return table if set(table[_PATH].unique()) <= set(paths) else None
 
 
-def _scan_together(task: ScanTask, table: pl.DataFrame) -> list[ScanResult]:
+def _scan_together(task: ScanTask, table: pl.DataFrame) -> ScanResult:
     """Many small Parquet files get one scratch file, so that the second pass doesn't open each again."""
     counts = dict(table[_PATH].value_counts().iter_rows())
     row_numbers = table.select(row=_ROW_NUMBER.over(_PATH))
@@ -87,21 +87,18 @@ def _scan_together(task: ScanTask, table: pl.DataFrame) -> list[ScanResult]:
         group_rows = max(table.height * _ROW_GROUP_BYTES // int(table.estimated_size() + 1), 1)
         with storage.open_write(task.scratch) as scratch:
             table.write_parquet(scratch, compression="uncompressed", statistics=False, row_group_size=group_rows)
-    results = []
-    end = 0
-    for folder_fields, spans in groupby(task.spans, key=lambda span: span.file.folder_fields):
-        start = end
-        summaries = []
-        for span in spans:
-            count = counts.get(span.file.path, 0)
-            hashes = hash_blocks(span)
-            summaries.append(FileSummary(span.number, "parquet", task.scratch, count, end, block_hashes=hashes))
-            end += count
-        _note_folder_fields(table[start:end], span.file, summaries)
-        rows = add_to_table(table[start:end], dict(folder_fields))
-        columns = raw.from_table(rows, task.request) | measure_table(rows, task.request)
-        results.append(ScanResult(summaries, row_numbers[start:end].with_columns(**columns)))
-    return results
+    summaries = []
+    first_row = 0
+    for span in task.spans:
+        count = counts.get(span.file.path, 0)
+        summary = FileSummary(span.number, "parquet", task.scratch, count, first_row, block_hashes=hash_blocks(span))
+        _note_folder_fields(table.slice(first_row, count), span.file, summary)
+        summaries.append(summary)
+        first_row += count
+    file_of_row = pl.Series(np.repeat(np.arange(len(summaries)), [summary.records for summary in summaries]))
+    table = add_to_table(table, [dict(span.file.folder_fields) for span in task.spans], file_of_row)
+    columns = raw.from_table(table, task.request) | measure_table(table, task.request)
+    return ScanResult(summaries, row_numbers.with_columns(**columns))
 
 
 def scan_tables(task: ScanTask) -> list[ScanResult]:
@@ -109,5 +106,5 @@ def scan_tables(task: ScanTask) -> list[ScanResult]:
     if len(task.spans) >= _MANY_FILES and task.spans[0].file.kind == "parquet":
         table = _read_together(task.spans)
         if table is not None:
-            return _scan_together(task, table)
+            return [_scan_together(task, table)]
     return [_scan_one(span, task.request, f"{task.scratch}-{span.number}") for span in task.spans]

@@ -3,6 +3,7 @@
 import gzip
 import os
 import shutil
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -149,3 +150,9 @@ def test_moving_linking_or_partitioning_changes_no_decision(cli, rollouts, data)
     shutil.copy(unfinished, "in/_temporary")
     os.rename("in", "moved")
     assert outcome(cli, "moved") == right
+
+
+def test_a_column_that_cannot_hold_its_folders_value_becomes_text(cli):
+    write("in/day=2026-01-02/a.parquet", [record(day=date(2026, 1, 1)), record(day=None)])
+    cli("run", "input.path=in", "output.dir=out")
+    assert [each["day"] for each in admitted("out")] == ["2026-01-01", "2026-01-02"]

@@ -16,7 +16,8 @@ from pipeline.engines.local import Engine
 from pipeline.runs.payload import row_groups
 from pipeline.runs.payload.plan import FOLDER, Plan
 from pipeline.runs.payload.row_groups import POSITION, ROW_GROUP, Footer, WantedRows
-from pipeline.sources.field_types import FieldTypes, deciding_column
+from pipeline.sources.field_types import FieldTypes
+from pipeline.sources.folder_fields import add_to_table
 from pipeline.sources.parquet_files import RowGroup
 from pipeline.sources.tasks import ROW
 from pipeline.vocabulary import ADDED_COLUMNS, make_room
@@ -53,10 +54,7 @@ def common_types(plan: Plan, footers: Mapping[str, Footer]) -> FieldTypes:
 def with_added_fields(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """A plan's rows with the folder fields that they lack, and with its added columns."""
     if FOLDER in plan.rows:
-        for name in dict.fromkeys(name for fields in plan.folder_fields for name in fields):
-            values = deciding_column([fields.get(name) for fields in plan.folder_fields]).gather(plan.rows[FOLDER])
-            filled = pl.coalesce(table[name], values) if name in table else values
-            table = table.with_columns(filled.alias(name))
+        table = add_to_table(table, plan.folder_fields, plan.rows[FOLDER])
     if not plan.adds_columns:
         return table
     renamed = table.rename(dict(zip(table.columns, make_room(table.columns), strict=True)))
