@@ -10,7 +10,8 @@ from pipeline.sources import raw
 from pipeline.sources.field_types import deciding_column
 from pipeline.sources.measures.records import measure_records
 from pipeline.sources.measures.tables import measure_table, measured_fields, with_measures
-from pipeline.sources.request import Request, extract, fields_on
+from pipeline.sources.raw_dicts import extract
+from pipeline.sources.request import Request, fields_on
 
 SOURCE = "records"
 # Given a table's column names, those that are wanted.
@@ -58,21 +59,20 @@ def _as_frame(records: Any, choose: _Choice = list) -> pl.DataFrame | None:
     return None
 
 
-def refuse_unknown_kind(records: Any) -> None:
-    """Refuse what is neither a table nor a collection of records."""
+def _as_list(records: Any) -> list[Any]:
     if not isinstance(records, Iterable) or isinstance(records, str | bytes | Mapping):
         raise Refused(
             f"records is a {type(records).__name__}. Give a Polars, pandas or Arrow table, or a list of dicts; "
             "put a single record in a list. Files are for the command `admit run`."
         )
+    return list(records)
 
 
 def take(records: Any) -> pl.DataFrame | list[Any]:
     """Records in one of two forms: a frame of Polars' own types, or else a new list. The records are not copied."""
     frame = _as_frame(records)
     if frame is None:
-        refuse_unknown_kind(records)
-        return list(records)
+        return _as_list(records)
     return frame.to_dicts() if pl.Object in frame.dtypes else frame
 
 
@@ -99,7 +99,7 @@ def read_records(records: Any, request: Request, first_row: int = 1) -> pl.DataF
 
     frame = _as_frame(records, wanted)
     if frame is None:
-        listed = list(take(records))
+        listed = _as_list(records)
         height = len(listed)
         columns = _columns_of_list(listed, request)
     else:

@@ -6,7 +6,8 @@ import polars as pl
 
 from pipeline.conversations.messages import from_json_text
 from pipeline.sources.field_types import deciding_column, with_common_types
-from pipeline.sources.request import COMPONENTS, Request, component_columns, dig, is_index
+from pipeline.sources.raw_dicts import component_columns
+from pipeline.sources.request import COMPONENTS, Request, dig, is_index
 from pipeline.vocabulary import COMPONENT
 
 

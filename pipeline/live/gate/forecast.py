@@ -18,7 +18,8 @@ from pipeline.live.gate.failure_tracker import Margin
 from pipeline.live.gate.group_tracker import GroupKey, GroupTracker
 from pipeline.live.gate.memberships import key_fields
 from pipeline.sources import raw
-from pipeline.sources.request import Request, extract
+from pipeline.sources.raw_dicts import extract
+from pipeline.sources.request import Request
 from pipeline.values import plain
 from pipeline.vocabulary import COUNT_FIELDS, code_of, ending_of, kept_name
 

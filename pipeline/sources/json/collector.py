@@ -14,7 +14,8 @@ from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.packing import PackedColumns
 from pipeline.sources.json.text import CHUNK, Unreadable
 from pipeline.sources.measures.records import measure_records
-from pipeline.sources.request import Request, extract
+from pipeline.sources.raw_dicts import extract
+from pipeline.sources.request import Request
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
 from pipeline.vocabulary import ADDED_COLUMNS, GLOBAL_ID, SOURCE_ENDING, Record
 

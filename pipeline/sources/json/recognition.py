@@ -13,7 +13,8 @@ from pipeline.sources.json.collector import ColumnCollector, ImportedRecord
 from pipeline.sources.json.documents import values
 from pipeline.sources.json.nesting import TOO_DEEP
 from pipeline.sources.json.text import CHUNK, Layout, Unreadable, encode, layout_of
-from pipeline.sources.request import Request, extract
+from pipeline.sources.raw_dicts import extract
+from pipeline.sources.request import Request
 from pipeline.sources.tasks import FileSummary
 from pipeline.vocabulary import Record
 

@@ -12,7 +12,8 @@ from pipeline.sources.json.text import parse
 from pipeline.sources.measures.built_in import BUILT_IN, READ_MESSAGES, Payload
 from pipeline.sources.measures.token_checks import TOKEN_HOLDERS, check_tokens
 from pipeline.sources.measures.user_functions import call_on_each
-from pipeline.sources.request import Request, values_at
+from pipeline.sources.raw_dicts import values_at
+from pipeline.sources.request import Request
 from pipeline.vocabulary import HAS_MESSAGES, HAS_TOKENS, Record
 
 # Working columns, named by one of these and the measure as `measures` names it. The jobs of a sweep share one reading,
