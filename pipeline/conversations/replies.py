@@ -14,6 +14,8 @@ from pipeline.values import as_json, plain
 from pipeline.vocabulary import Record
 
 _MESSAGE_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls", "function_call", "refusal")
+# What OpenAI's API and vLLM's server give in place of minus infinity, which JSON lacks.
+_NO_LOGPROB = -9999.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class Reply:
     output_tokens: int | None = None
     prompt_ids: Sequence[int] | None = None
     token_ids: Sequence[int] | None = None
-    logprobs: Sequence[float] | None = None
+    logprobs: Sequence[float | None] | None = None
     # Set when the Trajectory platform has ended the rollout.
     platform_reason: str | None = None
 
@@ -55,6 +57,7 @@ def read_reply(response: object) -> Reply:
             _get(response, "usage", "completion_tokens"), _get(response, "usage", "output_tokens"), reply.output_tokens
         ),
         prompt_ids=_first(reply.prompt_ids, _get(response, "prompt_token_ids")),
+        logprobs=None if reply.logprobs is None else [None if each == _NO_LOGPROB else each for each in reply.logprobs],
         platform_reason=platform_reason,
     )
 
@@ -119,7 +122,7 @@ def _read_choice(choice: object) -> Reply:
     )
 
 
-def _read_logprobs(logprobs: Any, token_ids: Sequence[int] | None) -> list[float] | None:
+def _read_logprobs(logprobs: Any, token_ids: Sequence[int] | None) -> Sequence[float | None] | None:
     """The sampled tokens' log-probabilities, from the chat form, the completions form or vLLM's engine."""
     if isinstance(logprobs, Sequence) and token_ids is not None and len(logprobs) == len(token_ids):
         return [

@@ -53,9 +53,9 @@ class TokenFields(TypedDict, total=False):
 class StoredSequence:
     """A sequence's lists as its record holds them, which may be arrays or tensors. Their values are not checked.
 
-    The tokens are `prompt_ids`, which never train and may be none, and then `token_ids`. `loss_mask` covers
-    `token_ids`. Without one, the last `trained_at_end` tokens train, and None there means that nobody can tell.
-    `logprobs` covers `token_ids`, or else all the tokens.
+    The tokens are `prompt_ids`, which may be none, and then `token_ids`. `loss_mask` and `logprobs` each
+    cover `token_ids`, or else all the tokens. Without a mask, the last `trained_at_end` tokens train, and None there
+    means that nobody can tell.
     """
 
     prompt_ids: Collection[Any]
@@ -113,7 +113,7 @@ def _stored_sequence(fields: Mapping[str, Any]) -> StoredSequence | None:
         return paired
     if token_ids is None or not (len(token_ids) or has_mask):
         return None
-    logprobs = _logprobs(fields, "logprobs")
+    logprobs = _filled_list(fields, "logprobs")
     _check_length("loss_mask", loss_mask, "token_ids", token_ids)
     _check_length("logprobs", logprobs, "token_ids", token_ids)
     trained_at_end = None if has_mask else _counted_completion(fields, len(token_ids))
@@ -129,11 +129,14 @@ def _prompt_and_completion(fields: Mapping[str, Any]) -> StoredSequence | None:
         return None
     mask = _list(fields, "completion_mask")
     _check_length("completion_mask", mask, "completion_ids", completion)
-    logprobs = _logprobs(fields, "completion_logprobs")
+    if mask is None:
+        mask = _filled_list(fields, "loss_mask")
+    logprobs = _filled_list(fields, "completion_logprobs")
     if logprobs is None:
-        logprobs = _logprobs(fields, "logprobs")
-    if logprobs is not None and len(logprobs) != len(prompt) + len(completion):
-        _check_length("logprobs", logprobs, "completion_ids", completion)
+        logprobs = _filled_list(fields, "logprobs")
+    for name, values in (("loss_mask", mask), ("logprobs", logprobs)):
+        if values is not None and len(values) != len(prompt) + len(completion):
+            _check_length(name, values, "completion_ids", completion)
     return StoredSequence(prompt, completion, mask, len(completion), logprobs)
 
 
@@ -180,10 +183,10 @@ def _other_list(value: Any, name: str) -> Collection[Any] | None:
     return cast(Collection[Any], value)
 
 
-def _logprobs(fields: Mapping[str, Any], name: str) -> Collection[Any] | None:
-    logprobs = _list(fields, name)
-    # Servers that were not asked for log-probabilities give an empty list.
-    return logprobs if logprobs is not None and len(logprobs) else None
+def _filled_list(fields: Mapping[str, Any], name: str) -> Collection[Any] | None:
+    """None for an empty list too, which is what servers give for what they were not asked for."""
+    values = _list(fields, name)
+    return values if values is not None and len(values) else None
 
 
 def _checked(stored: StoredSequence) -> TokenSequence:
@@ -193,11 +196,17 @@ def _checked(stored: StoredSequence) -> TokenSequence:
         mask = _numbers(stored.loss_mask, "loss_mask", {int, float, bool})
         if not -math.inf < sum(mask) < math.inf:
             raise _not_numbers("loss_mask")
+        # Such as the -100 of Transformers' `labels`, which would train the prompt backwards.
+        if min(mask, default=0) < 0:
+            raise TokenFault("its loss_mask has values below 0")
     elif stored.trained_at_end is not None:
         mask = [1] * stored.trained_at_end
     logprobs = None
     if stored.logprobs is not None:
         logprobs = _numbers(stored.logprobs, "logprobs", {int, float, type(None)})
+        if mask is not None and any(mask[: -len(logprobs)]):
+            # Tokens of the prompt train, and the usual 0 would pass for their log-probability.
+            logprobs = [None] * (len(mask) - len(logprobs)) + logprobs
     return TokenSequence(token_ids, _padded_in_front(mask, len(token_ids)), _padded_in_front(logprobs, len(token_ids)))
 
 

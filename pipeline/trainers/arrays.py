@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.trainers.rendering import Tokenizer
+from pipeline.trainers.chat_template import Tokenizer
 from pipeline.trainers.rows import Row
 from pipeline.trainers.whole_batch import MeanOver, WholeBatch
 

@@ -8,11 +8,11 @@ import polars as pl
 
 from pipeline.trainers import tensors
 from pipeline.trainers.arrays import Arrays, ShareRows, padded_on_the_right
+from pipeline.trainers.chat_template import Tokenizer
 from pipeline.trainers.ranks import check_rank, share_of
 from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.records.dicts import DictRecords
 from pipeline.trainers.records.tables import TableRecords
-from pipeline.trainers.rendering import Tokenizer
 from pipeline.trainers.whole_batch import MeanOver, WholeBatch
 from pipeline.vocabulary import ADDED_COLUMNS, Record, make_room
 

@@ -1,43 +1,23 @@
 """Rows for a record that has only messages: its chat template's tokens, of which the model's turns train."""
 
 import re
-import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from pipeline.conversations.chat import to_messages
 from pipeline.conversations.messages import UnknownShape
-from pipeline.conversations.templates import TemplateMessage, for_template, template_fault
-from pipeline.conversations.tools import Tool, to_tools
+from pipeline.conversations.templates import TemplateMessage
+from pipeline.conversations.tools import to_tools
 from pipeline.errors import Refused
-from pipeline.sources.json.text import parse
+from pipeline.trainers.chat_template import TemplatedConversation, Tokenizer, Unrenderable
 from pipeline.trainers.rows import Row, rows_of
-from pipeline.trainers.surrogates import encode_without_surrogates
 
 _GENERATION_MARKER = re.compile(r"\{%-?\s*generation\s*-?%\}")
 # A private-use character, with which no real reply begins.
 _OTHER_REPLY: TemplateMessage = {"role": "assistant", "content": "\ue000"}
-
-
-class Tokenizer(Protocol):
-    """What is used of a Transformers tokenizer."""
-
-    chat_template: Any
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-
-    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
-        """The conversation as text or as tokens."""
-        ...
-
-
-class Unrenderable(Exception):
-    """A conversation is in no known form, or the chat template raised on it."""
 
 
 @dataclass
@@ -72,43 +52,12 @@ def render(conversation: Any, definitions: Any, tokenizer: Tokenizer) -> list[Ro
         raise Unrenderable(str(error)) from error
     if not any(message["role"] == "assistant" for message in messages):
         return []
-    try:
-        return _render(_tokenizable(for_template(messages)), _tokenizable(tools), tokenizer)
-    except Unrenderable:
-        fault = template_fault(messages)
-        if fault is None:
-            raise
-        # A model in training will write such things now and then, and one of them must not end the run.
-        warnings.warn(f"The chat template can't render {fault}, so its record gives no row.", stacklevel=1)
-        return []
-
-
-def _tokenizable(value: Any) -> Any:
-    return parse(encode_without_surrogates(value))
-
-
-def _render(messages: list[TemplateMessage], tools: list[Tool] | None, tokenizer: Tokenizer) -> list[Row]:
-    def apply_template(turns: Sequence[TemplateMessage], *, tokenize: bool = False, **options: Any) -> Any:
-        try:
-            return tokenizer.apply_chat_template(turns, tools=tools, tokenize=tokenize, **options)
-        except Exception as error:  # A template is a program, and may raise anything.
-            raise Unrenderable(f"the chat template raised {error!r}") from error
-
-    _warn_of_dropped_calls(messages, apply_template)
-    if _GENERATION_MARKER.search(str(tokenizer.chat_template)):
-        marked = apply_template(messages, tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
-        return rows_of({"token_ids": marked["input_ids"], "loss_mask": marked["assistant_masks"]})
-    return [row for context in _contexts(messages, apply_template) for row in _tokenized(context, tokenizer)]
-
-
-def _warn_of_dropped_calls(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> None:
-    rendered = apply_template(messages)
-    renamed = deepcopy(messages)
-    calls = [call for message in renamed for call in message.get("tool_calls", ())]
-    for call in calls:
-        call["function"]["name"] += "_other"
-    if calls and apply_template(renamed) == rendered:
-        warnings.warn("This chat template leaves tool calls out, so they don't train.", stacklevel=1)
+    templated = TemplatedConversation(messages, tools, tokenizer)
+    templated.check_nothing_is_left_out()
+    if _GENERATION_MARKER.search(str(tokenizer.chat_template)) and not templated.malformed_arguments:
+        token_ids, loss_mask = templated.marked_tokens()
+        return rows_of({"token_ids": token_ids, "loss_mask": loss_mask})
+    return [row for context in _contexts(templated) for row in _tokenized(context, tokenizer)]
 
 
 def _shared_length(one: str, other: str) -> int:
@@ -117,23 +66,24 @@ def _shared_length(one: str, other: str) -> int:
     return bisect_left(lengths, True, key=lambda length: not other.startswith(one[:length]))
 
 
-def _contexts(messages: list[TemplateMessage], apply_template: Callable[..., str]) -> list[_Context]:
+def _contexts(templated: TemplatedConversation) -> list[_Context]:
+    messages = templated.messages
     contexts: list[_Context] = []
     for number, message in enumerate(messages):
         if message["role"] != "assistant":
             continue
         try:
-            prompt = apply_template(messages[:number], add_generation_prompt=True)
+            prompt = templated.text(messages[:number], add_generation_prompt=True)
         except Unrenderable:
             if any(earlier["role"] == "user" for earlier in messages[:number]):
                 raise
             # This template has no prompt without a user's turn, so the model can't have written an opening greeting.
             continue
-        text = apply_template(messages[: number + 1])
+        text = templated.text(messages[: number + 1])
         start = len(prompt)
         if not text.startswith(prompt):
             # Adding the reply changed the prompt's text. The reply then starts where another one would differ.
-            with_other_reply = apply_template([*messages[:number], _OTHER_REPLY])
+            with_other_reply = templated.text([*messages[:number], _OTHER_REPLY])
             start = max(_shared_length(text, prompt), _shared_length(text, with_other_reply))
         # The model stops at its end token, so a line break after that is the template's.
         reply = range(start, len(text.rstrip()))

@@ -71,7 +71,9 @@ def _rows(sequences: list[StoredSequence]) -> list[Row] | None:
                 return None
             row.loss_mask = np.asarray(sequence.loss_mask, np.float32)
             row.trained_tokens = float(row.loss_mask.sum())
-            if not math.isfinite(row.trained_tokens):
+            if not math.isfinite(row.trained_tokens) or row.loss_mask.min(initial=0) < 0:
+                return None
+            if logprobs is not None and len(logprobs) < len(row.loss_mask):
                 return None
         elif sequence.trained_at_end is not None:
             row.loss_mask = _ones(sequence.trained_at_end)

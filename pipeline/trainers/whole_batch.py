@@ -10,8 +10,9 @@ import numpy as np
 
 from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS, token_count
 from pipeline.errors import Refused
+from pipeline.trainers.chat_template import Tokenizer, Unrenderable
 from pipeline.trainers.records import BatchRecords, Columns
-from pipeline.trainers.rendering import Tokenizer, Unrenderable, has_reply, render
+from pipeline.trainers.rendering import has_reply, render
 from pipeline.trainers.rows import Row, rows_of
 from pipeline.vocabulary import Record
 
@@ -127,7 +128,8 @@ class WholeBatch:
             except Unrenderable as error:
                 raise Refused(
                     f"{self._name(position)} can't be rendered: {error}. "
-                    "Use a chat template that fits these conversations, or leave such records out of the run."
+                    "Set tokenizer.chat_template to the template that the rollouts were sampled with, "
+                    "or record their token_ids."
                 ) from error
         if not any(rendered.values()):
             self._refuse_without_any_tokens()

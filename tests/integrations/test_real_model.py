@@ -74,7 +74,8 @@ def trained_texts(tensors, tokenizer):
 
 
 def batch_of(*conversations):
-    records = [record(n % 2, messages=messages, tools=TOOLS) for n, messages in enumerate(conversations)]
+    tools = [tool | {"function": tool["function"] | {"description": "Adds."}} for tool in TOOLS]
+    records = [record(n % 2, messages=messages, tools=tools) for n, messages in enumerate(conversations)]
     [batch] = Gate(Policy(groups={"size": len(records)}, batch={"size": 1})).submit(records)
     return batch
 
@@ -99,7 +100,6 @@ def test_a_run_of_messages_reaches_a_gradient_step(run_of):
         assert loss() < before
 
 
-@pytest.mark.filterwarnings("ignore:This chat template leaves tool calls out")
 @pytest.mark.parametrize("greeting", [[], [{"role": "assistant", "content": "owngreeting"}]], ids=["plain", "greeting"])
 def test_under_no_template_does_a_user_or_tool_token_train(greeting):
     system, *turns = conversation("ownanswer")
@@ -109,12 +109,14 @@ def test_under_no_template_does_a_user_or_tool_token_train(greeting):
     for name, template in TEMPLATES.items():
         tokenizer.chat_template = template
         try:
-            tokenizer.apply_chat_template(messages, tools=TOOLS, tokenize=False)
+            text = tokenizer.apply_chat_template(messages, tools=batch.to_dicts()[0]["tools"], tokenize=False)
         except Exception:
-            with pytest.raises(Refused, match="the chat template raised"):
-                batch.to_torch(tokenizer=tokenizer)
-        else:
+            text = ""
+        if "ownargument" in text and "readresult" in text:
             trained[name] = "".join(trained_texts(batch.to_torch(tokenizer=tokenizer), tokenizer))
+        else:
+            with pytest.raises(Refused, match=r"the chat template (raised|leaves out)"):
+                batch.to_torch(tokenizer=tokenizer)
     assert len(trained) > 0.6 * len(TEMPLATES)
     assert {name: text for name, text in trained.items() if "read" in text} == {}
     once_each = {name: text for name, text in trained.items() if text.count("ownreply") == text.count("ownanswer") == 1}
@@ -134,13 +136,33 @@ def test_half_an_emoji_is_rendered_as_a_replacement_character():
     assert trained_texts(batch_of(chat("u a\ud83d")).to_torch(tokenizer=tokenizer), tokenizer) == ["a\ufffd<|im_end|>"]
 
 
-def test_what_a_template_cannot_render_is_never_silent():
-    with pytest.warns(UserWarning, match="leaves tool calls out"):
-        batch_of(conversation("ownanswer")).to_torch(tokenizer=real_tokenizer())
-    half_a_call = batch_of([*chat("u"), calling('{"a": ')], conversation("ownanswer"))
-    with pytest.warns(UserWarning, match="gives no row"):
-        assert set(half_a_call.to_torch(tokenizer=real_tokenizer("qwen3_coder"))["record_index"].tolist()) == {1}
-    out_of_turn, tokenizer = batch_of(chat("u a"), chat("u u a")), real_tokenizer("gemma3")
+@pytest.mark.parametrize("template", ["qwen2_5", "qwen2_5_training", "llama3_1", "gptoss", "qwen3_coder"])
+@pytest.mark.parametrize("arguments", ['{"a": "\\1', "[1, 2]"])
+def test_malformed_arguments_train_as_the_model_wrote_them(template, arguments):
+    tokenizer = real_tokenizer(template)
+    tensors = batch_of([*chat("u"), calling(arguments)], [*chat("u"), calling({"a": 7})]).to_torch(tokenizer=tokenizer)
+    malformed, sound = trained_texts(tensors, tokenizer)
+    assert arguments in malformed
+    if '{"a": 7}' in sound:
+        assert malformed.strip() == sound.replace('{"a": 7}', arguments).strip()
+
+
+def two_calls_at_once():
+    calls = calling({"a": 1})["tool_calls"] * 2
+    return [*chat("u"), {"role": "assistant", "content": "", "tool_calls": calls}]
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "cause"),
+    [
+        (None, conversation("ownanswer"), "leaves out a tool call"),
+        ("gptoss", two_calls_at_once(), "leaves out a tool call"),
+        ("gemma3", chat("u u a"), "must alternate"),
+    ],
+)
+def test_what_a_template_cannot_render_is_refused_on_every_rank(template, messages, cause):
+    batch = batch_of(chat("u a"), messages)
     for rank in range(3):
-        with pytest.raises(Refused, match="must alternate"):
-            out_of_turn.share(rank, 3).to_torch(tokenizer=tokenizer)
+        with pytest.raises(Refused, match=cause):
+            batch.share(rank, 3).to_torch(tokenizer=real_tokenizer(template))
+    assert batch.to_torch(tokenizer=real_tokenizer("qwen2_5"))["record_index"].tolist() == [0, 1]

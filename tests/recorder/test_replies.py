@@ -152,3 +152,34 @@ def test_the_platforms_stop_signal_is_no_message_and_no_reason(given, reason):
     signal = chat("stop", content="") | {"metadata": {"trajectory_termination_reason": "trajectory_cancelled"}}
     run_tools, record = recorded(signal, reason=given)
     assert (run_tools, record["termination_reason"], len(record["messages"])) == (False, reason, 1)
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"prompt_ids": [1], "token_ids": [2], "logprobs": [-1.0, -2.0]},
+        {"prompt_ids": [[1, 2]], "token_ids": [[3]]},
+        {"token_ids": [2]},
+    ],
+)
+def test_a_reply_that_is_refused_for_its_tokens_has_not_finished(lists):
+    with Recorder().rollout() as rollout:
+        rollout.observe("Go.")
+        with pytest.raises(Refused):
+            rollout.reply("hm", **lists)
+        assert rollout.complete(1)["termination_reason"] == "ERROR"
+
+
+def test_an_abort_before_the_first_token():
+    run_tools, record = recorded("", finish_reason="abort", prompt_ids=[1], token_ids=[], logprobs=[])
+    assert (run_tools, record["termination_reason"]) == (False, "CANCELLED")
+
+
+def test_the_signal_to_stop_as_a_finish_reason():
+    run_tools, record = recorded(chat("trajectory_cancelled"))
+    assert (run_tools, record["termination_reason"], len(record["messages"])) == (False, "LIMIT_REACHED", 1)
+
+
+def test_the_servers_stand_in_for_no_log_probability_is_not_taken_for_one():
+    choice = {"finish_reason": "stop", "text": "hm", "token_ids": [2, 3], "logprobs": {"token_logprobs": [-9999.0, -1]}}
+    assert recorded(choice, prompt_ids=[1])[1]["logprobs"] == [0, None, -1]

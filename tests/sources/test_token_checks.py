@@ -38,6 +38,10 @@ CASES = [
     (PAIR | {"completion_ids": []}, "no token trains"),
     (PAIR | {"completion_mask": [1]}, "differ in length"),
     ({"sequences": [SOUND, SOUND | {"token_ids": [5]}]}, "differ in length"),
+    (PAIR | {"loss_mask": [0, 0, 1]}, None),
+    (PAIR | {"loss_mask": [0, 0]}, "no token trains"),
+    (PAIR | {"loss_mask": [1]}, "differ in length"),
+    (SOUND | {"loss_mask": [-100, 1, 7]}, "below 0"),
     ({}, "no tokens"),
 ]
 RECORDS = [record(number % 2, **fields) for number, (fields, _) in enumerate(CASES)]

@@ -31,6 +31,18 @@ def test_each_form_of_tokens_gives_one_row_a_sequence(batch_of):
     }
 
 
+@pytest.mark.parametrize("loss_mask", [[1, 0, 1], [0, 0, 1, 0, 1], [0, 1, 1, 0, 1]])
+def test_a_loss_mask_beside_a_prompt_and_completion_is_kept(batch_of, loss_mask):
+    paired = {"prompt_ids": [1, 2], "completion_ids": [3, 4, 5], "logprobs": [-1.0, 0.0, -2.0]}
+    assert batch_of([record(**paired, loss_mask=loss_mask)]).to_numpy()["loss_mask"].tolist() == [[0, 0, 1, 0, 1]]
+
+
+def test_token_lists_beside_json_text_survive_the_change_to_parquet(run_of):
+    records = [record(0, **tokens(1, 1)), record(1, **tokens(1, 1) | {"token_ids": "[7, 8]"})]
+    [batch] = open_run(run_of(records, "output.format=parquet")).batches()
+    assert batch.to_numpy()["input_ids"].tolist() == [[1, 2], [7, 8]]
+
+
 @pytest.mark.parametrize(("read", "written", "mask"), [(2, 1, [0, 0, 1]), (None, 3, [1, 1, 1]), (50, 3, [1, 1, 1])])
 def test_without_a_mask_the_counts_say_what_trains(batch_of, read, written, mask):
     arrays = batch_of([record(token_ids=[1, 2, 3], input_tokens=read, output_tokens=written)]).to_numpy()

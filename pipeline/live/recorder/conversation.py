@@ -62,6 +62,8 @@ class Conversation:
         given_logprobs = _as_list(logprobs)
         prompt = _as_list(prompt_ids) or _as_list(reply.prompt_ids)
         sampled = given_ids or _as_list(reply.token_ids)
+        if given_ids == [] and reply.is_empty:  # As when a request is aborted before its first token.
+            sampled = []
         if given_logprobs and len(given_logprobs) != len(sampled or ()):
             raise Refused(
                 f"{len(given_logprobs)} logprobs came with {len(sampled or ())} token_ids. Give one for each."
@@ -141,4 +143,7 @@ def _as_list(values: Any) -> list[Any] | None:
     """A list from a list, an array, a tensor or tinker's `ModelInput`."""
     if values is None:
         return None
-    return list(values.to_ints() if hasattr(values, "to_ints") else plain(values))
+    listed = list(values.to_ints() if hasattr(values, "to_ints") else plain(values))
+    if listed and isinstance(plain(listed[0]), list | tuple):
+        raise Refused("These token ids or logprobs are a batch of lists. Pass this rollout's one list, as in ids[0].")
+    return listed

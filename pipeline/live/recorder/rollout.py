@@ -128,20 +128,23 @@ class Rollout:
             conversation = self._conversation
             try:
                 reply = read_reply(response)
-                self.platform_reason = self.platform_reason or reply.platform_reason
-                if is_stop_signal(reply.platform_reason) or (reply.platform_reason and not reply.finish_reason):
+                finish_reason = plain(finish_reason) or reply.finish_reason
+                signal = finish_reason if is_stop_signal(str(finish_reason)) else None
+                platform_reason = reply.platform_reason or signal
+                self.platform_reason = self.platform_reason or platform_reason
+                if signal or is_stop_signal(platform_reason) or (platform_reason and not reply.finish_reason):
                     return False
-                outcome = outcome_of(plain(finish_reason) or reply.finish_reason)
+                outcome = outcome_of(finish_reason)
+                reply = conversation.with_tokens(reply, prompt_ids, token_ids, logprobs)
+                if output_tokens is not None:
+                    reply = replace(reply, output_tokens=plain(output_tokens))
+                self._check_time()
+                last_reply = LastReply(outcome, reply.error, after_limit=self.limit_reason is not None)
+                self._add_turn(conversation, reply, last_reply)
             except Refused as refusal:
                 # A harness that carries on regardless must not complete as if the reply had finished.
                 conversation.last_reply = LastReply("failed", str(refusal))
                 raise
-            reply = conversation.with_tokens(reply, prompt_ids, token_ids, logprobs)
-            if output_tokens is not None:
-                reply = replace(reply, output_tokens=plain(output_tokens))
-            self._check_time()
-            last_reply = LastReply(outcome, reply.error, after_limit=self.limit_reason is not None)
-            self._add_turn(conversation, reply, last_reply)
             conversation.last_reply = last_reply
             conversation.delegates_last_reply = None
             return self.running and outcome == "finished"

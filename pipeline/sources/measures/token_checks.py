@@ -6,7 +6,7 @@ ways that cost almost nothing, and is read in full only if those leave a doubt.
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -16,6 +16,8 @@ from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT
 
 # A record with none of these has no tokens.
 TOKEN_HOLDERS = ("token_ids", "completion_ids", "sequences")
+_WHOLE_MASK = list[Annotated[int, msgspec.Meta(ge=0)] | bool]
+_FLOAT_MASK = list[Annotated[float, msgspec.Meta(ge=0)]]
 
 
 def _has_type(values: Any, list_type: Any, array_types: tuple[str, ...]) -> bool:
@@ -45,15 +47,17 @@ def _are_plain_logprobs(logprobs: Any) -> bool:
 def _plainly_trains(mask: Any) -> bool:
     if type(mask) is JsonList:
         text = mask.text
-        if b"n" in text or b"E" in text:
+        if b"n" in text or b"E" in text or b"-" in text:
             return False
         return b"t" in text if b"e" in text else b"1" in text
-    if _has_type(mask, list[int | bool], ("int", "uint", "bool")):
-        return 1 in mask
-    if _has_type(mask, list[float], ("float",)):
+    if _has_type(mask, _WHOLE_MASK, ("int", "uint", "bool")):
+        trains = 1 in mask
+    elif _has_type(mask, _FLOAT_MASK, ("float",)):
         total = sum(mask) if type(mask) is list else float(mask.sum())
-        return 0 < total < math.inf
-    return False
+        trains = 0 < total < math.inf
+    else:
+        return False
+    return trains and (type(mask) is list or bool(mask.min() >= 0))
 
 
 def _is_plainly_sound(sequence: StoredSequence) -> bool:

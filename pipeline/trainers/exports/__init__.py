@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import msgspec
 import xxhash
 
 from pipeline import storage
@@ -71,4 +72,9 @@ def _identity(example: Example) -> int:
         ]
         for conversation in example.conversations.values()
     ]
-    return xxhash.xxh3_128_intdigest(encode([example.attempt.tools, said]))
+    compared = [example.attempt.tools, said]
+    try:
+        # Several times as fast as JSON, since it escapes nothing.
+        return xxhash.xxh3_128_intdigest(msgspec.msgpack.encode(compared))
+    except (TypeError, ValueError, OverflowError):  # Half a surrogate pair, or a huge integer.
+        return xxhash.xxh3_128_intdigest(encode(compared))

@@ -86,6 +86,9 @@ class TableRecords:
             if rest and path not in self._table and self._table.schema.get(head) == pl.String:
                 values[name] = [dig(from_json_text(text), rest) for text in self._table[head]]
                 continue
+            if path in self._json_text_fields:
+                values[name] = [from_json_text(text) for text in self._table[path]]
+                continue
             column = column_at(self._table, path)
             if column is not None:
                 values[name] = _with_arrays(column) if name in TOKEN_FIELDS else _without_null_keys(column)
