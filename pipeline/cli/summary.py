@@ -69,7 +69,17 @@ def _reward_terms(manifest: Manifest) -> Iterator[str]:
         yield f"means over the admitted: training reward {manifest.mean_training_reward:.4g}, {terms}"
 
 
+def earlier_version_note(what: str) -> str:
+    """What to say when a repeated command finds runs that an earlier version made."""
+    return (
+        f"An earlier version of Admit made {what}, and some defaults have changed since. "
+        "To decide again, use another output.dir or set output.overwrite=true."
+    )
+
+
 def _notes(manifest: Manifest) -> Iterator[str]:
+    if manifest.is_from_earlier_version:
+        yield earlier_version_note("this run")
     if manifest.settings.density_aware_training:
         yield "density_aware_training=true makes train_on_truncation true."
     yield from manifest.notes

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.analysis.comparison import HEADLINES, headlines
+from pipeline.cli.summary import earlier_version_note
 from pipeline.cli.terminal import shown_path, table
 from pipeline.runs.job import Finished
 from pipeline.wording import command, plural
@@ -15,6 +16,9 @@ def sweep_summary(folder: str, swept: Sequence[Mapping[str, str]], jobs: Sequenc
     repeated = sum(job.repeated for job in jobs)
     finished_before = f"; {repeated:,} had finished before" if repeated else ""
     yield f"{plural(len(jobs), 'job')} in {folder}{finished_before}."
+    from_earlier_version = sum(manifest.is_from_earlier_version for manifest in manifests)
+    if from_earlier_version:
+        yield earlier_version_note(plural(from_earlier_version, "job"))
     yield ""
     rows = [(number, *swept[number].values(), *headlines(each).cells()) for number, each in enumerate(manifests)]
     yield from table(("job", *swept[0], *HEADLINES), rows)

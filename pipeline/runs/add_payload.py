@@ -42,7 +42,8 @@ def _asking_for_payload(run: RunFolder, out: str | None) -> Manifest:
     if out is None:
         # With its key unchanged, the sweep that made it still counts it as finished.
         return manifest
-    return msgspec.structs.replace(manifest, key=run_key(manifest.settings, manifest.inputs, manifest.dependencies))
+    key = run_key(manifest.settings, manifest.inputs, manifest.dependencies, manifest.format_version)
+    return msgspec.structs.replace(manifest, key=key)
 
 
 def _write(run: RunFolder, manifest: Manifest, destination: Destination, progress: Progress) -> RunFolder:

@@ -16,6 +16,7 @@ from pipeline.runs.destination import Destination, open_destination, refuse_if_i
 from pipeline.runs.folder import RunFolder, normal_path
 from pipeline.runs.job_input import JobInput
 from pipeline.runs.keys import digest, run_key
+from pipeline.runs.manifest import InputEntry, Manifest
 from pipeline.runs.workspace import Workspace, no_progress
 from pipeline.runs.writing import write_run
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
@@ -107,6 +108,18 @@ def engine_for(settings: Settings) -> Iterator[Engine]:
         yield engine
 
 
+def _difference(earlier: Manifest, entries: Sequence[InputEntry], dependencies: Mapping[str, str]) -> str:
+    """Why an existing run has another key than this job's, in words that follow "a run"."""
+    for name, its_digest in earlier.dependencies.items():
+        if dependencies.get(name, its_digest) != its_digest:
+            return f"with another version of {name}"
+    is_same_input = [entry.fingerprint for entry in earlier.inputs] == [entry.fingerprint for entry in entries]
+    difference = "with other settings" if is_same_input else "with other input"
+    if earlier.is_from_earlier_version:
+        return f"{difference}, or one whose input an earlier version of Admit read differently"
+    return difference
+
+
 def _finished_before(settings: Settings, job_input: JobInput, destination: Destination) -> RunFolder | None:
     """This run, if the folder holds it. Refuses if it holds something that must not be replaced."""
     run = destination.existing()
@@ -118,20 +131,15 @@ def _finished_before(settings: Settings, job_input: JobInput, destination: Desti
         )
     entries = job_input.entries_to_compare_with(run)
     dependencies = job_input.dependencies(settings)
-    is_same = run.manifest.key == run_key(settings, entries, dependencies)
-    if is_same and run.is_whole():
+    is_same = run.manifest.key == run_key(settings, entries, dependencies, run.manifest.format_version)
+    is_to_be_decided_again = settings.output.overwrite and run.manifest.is_from_earlier_version
+    if is_same and run.is_whole() and not is_to_be_decided_again:
         return run
     destination.refuse_unless_replaceable(run)
     if is_same or settings.output.overwrite:
         return None
-    difference = "other settings"
-    if [entry.fingerprint for entry in run.manifest.inputs] != [entry.fingerprint for entry in entries]:
-        difference = "other input"
-    for name, its_digest in run.manifest.dependencies.items():
-        if dependencies.get(name, its_digest) != its_digest:
-            difference = f"another version of {name}"
     raise Refused(
-        f"output.dir={settings.output.dir} holds a run with {difference}. "
+        f"output.dir={settings.output.dir} holds a run {_difference(run.manifest, entries, dependencies)}. "
         "Use another folder, or set output.overwrite=true to replace it."
     )
 

@@ -7,7 +7,7 @@ import xxhash
 
 from pipeline.config.functions import source_digest
 from pipeline.config.settings import Settings
-from pipeline.runs.manifest import InputEntry
+from pipeline.runs.manifest import FORMAT_VERSION, InputEntry
 
 
 def digest(*parts: object) -> str:
@@ -20,12 +20,18 @@ def code_digests(settings: Settings) -> dict[str, str]:
     return {name: source_digest(name) for name in settings.functions}
 
 
-def run_key(settings: Settings, inputs: Sequence[InputEntry], dependencies: Mapping[str, str]) -> str:
-    """Equal for two runs exactly when their settings, their input and what else they depend on are."""
+def run_key(
+    settings: Settings,
+    inputs: Sequence[InputEntry],
+    dependencies: Mapping[str, str],
+    format_version: int = FORMAT_VERSION,
+) -> str:
+    """Equal for two runs exactly when their settings, their input, what else they depend on and their format are."""
     names = [entry.path if settings.input.path_fields else entry.source for entry in inputs]
     parts: list[object] = [settings.result_settings(), names, [entry.fingerprint for entry in inputs]]
     # A name at or above input.path is in no `source`, yet it can give the records a field.
     from_paths = [entry.folder_fields for entry in inputs]
-    if dependencies or any(from_paths):
-        parts += [dependencies, from_paths]
+    # Format 1 knew none of these. Where they are empty, the key must be the one that it stored.
+    if format_version > 1 or dependencies or any(from_paths):
+        parts += [dependencies, from_paths, format_version]
     return digest(*parts)

@@ -218,6 +218,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return validate_settings(self.config)
 
     @property
+    def is_from_earlier_version(self) -> bool:
+        """Whether it has an earlier format. The same settings and input may then be decided differently today."""
+        return self.format_version < FORMAT_VERSION
+
+    @property
     def in_series(self) -> SeriesRun:
         """`series`, for a run that lies in one. Refuses a run that was put there but is no part of it."""
         if self.series is None:

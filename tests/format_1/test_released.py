@@ -77,6 +77,36 @@ def test_the_command_that_made_a_sweep_still_finds_it(cli):
     stored("sweep", with_input=True)
     again = cli("sweep", "input.path=rollouts/chat.jsonl", "output.dir=sweep", "train_on_truncation=false,true")
     assert "2 had finished before" in again.out
+    assert "An earlier version of Admit made 2 jobs" in again.out
+
+
+JOB = ("run", "input.path=rollouts/chat.jsonl", "output.dir=sweep/0", "output.payload=false")
+
+
+def test_a_repeated_run_says_that_an_earlier_version_made_it(cli):
+    stored("sweep", with_input=True)
+    assert "An earlier version of Admit made this run" in cli(*JOB).out
+    assert open_run("sweep/0").manifest["format_version"] == 1
+
+
+def test_with_overwrite_a_repeated_run_is_decided_again_once(cli):
+    stored("sweep", with_input=True)
+    before = open_run("sweep/0").manifest
+    out = cli(*JOB, "output.overwrite=true").out
+    assert "already there" not in out
+    assert "earlier version" not in out
+    after = open_run("sweep/0").manifest
+    assert after["format_version"] == 2
+    # A reader that outlives the swap must not take the new files for the old.
+    assert after["files"]["decisions"][0]["name"] != before["files"]["decisions"][0]["name"]
+    assert "already there" in cli(*JOB, "output.overwrite=true").out
+
+
+def test_with_overwrite_a_repeated_sweep_is_decided_again(cli):
+    stored("sweep", with_input=True)
+    settings = ("input.path=rollouts/chat.jsonl", "output.dir=sweep", "train_on_truncation=false,true")
+    assert "finished before" not in cli("sweep", *settings, "output.overwrite=true").out
+    assert [open_run(f"sweep/{job}").manifest["format_version"] for job in (0, 1)] == [2, 2]
 
 
 def test_without_its_input_a_record_is_refused_in_plain_words(cli):
