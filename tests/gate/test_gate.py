@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline import Gate, Policy, Refused, Starved, open_run
+from pipeline.live.gate.intake import Intake
 from tests.gate.support import decided, gate_of, stream, tasks
 from tests.support import record
 
@@ -232,3 +233,26 @@ def test_a_first_group_that_only_crashed_need_not_have_every_field():
 def test_an_option_that_makes_no_sense_is_named(options):
     with pytest.raises(Refused, match=next(iter(options))):
         gate_of(options=options)
+
+
+def test_short_groups_are_flushed_in_the_order_of_their_last_records():
+    gate = gate_of(3)
+    gate.submit([record(task=task) for task in "aba"])
+    assert tasks(gate.flush()) == [["b"], ["a", "a"]]
+
+
+def test_empty_text_is_no_id_even_if_no_record_has_another():
+    gate = gate_of()
+    with pytest.raises(Refused, match="task_id"):
+        gate.submit([record(task="")] * 2)
+
+
+@pytest.mark.parametrize("batch", [{"size": 10}, {"size": 64, "max_tokens": 400}])
+def test_records_are_read_about_once_a_batch(batch, monkeypatch):
+    reads = []
+    read = Intake.read
+    monkeypatch.setattr(Intake, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    gate = Gate(Policy(groups={"size": 4}, batch=batch))
+    interleaved = [record(task=number % 40, output_tokens=10) for number in range(160)]
+    assert [row for row, each in enumerate(interleaved, 1) for _ in gate.submit([each])] == [130, 140, 150, 160]
+    assert len(reads) == 5

@@ -90,7 +90,7 @@ def test_an_image_survives_a_restore(cli):
 def test_a_handle_is_not_copied_and_a_save_says_that_it_is_lost(cli):
     lock = threading.Lock()
     assert handed_over(lock, saved=False) is lock
-    with pytest.warns(UserWarning, match="lock that can't be saved"):
+    with pytest.warns(UserWarning, match=r"lock that can't be saved.* as text"):
         assert "lock" in handed_over(lock, saved=True)
 
 
@@ -143,6 +143,7 @@ def test_the_caller_may_reuse_the_arrays_behind_a_table(table):
     [
         ({"where": "level > 1"}, 3, "N/A", "where can't be applied to its level, which is 'N/A'"),
         ({"where": "level > 1"}, 3, [2], "where can't be applied to its level"),
+        ({"where": "level > 1 and task_id != '7' and reward_components.x is null"}, 3, "N/A", "its level"),
         ({"rules": {"hard": "level"}}, True, 7, "rules.hard"),
         ({"where": "cast(level as int) > 1"}, "3", "high", "where can't be applied"),
         ({"reward": {"formula": "reward * level"}}, 1, "N/A", "reward.formula"),
@@ -157,7 +158,9 @@ def test_a_record_that_cannot_be_judged_is_invalid_and_the_others_train(policy, 
     frames = []
     gate = gate_of(2, 2, {"on_decision": frames.append}, **{"input": {"keep": ["level"]}} | policy)
     records = [record(n % 2, task=n // 2, level=odd if n == position else sound) for n in range(10)]
-    batches = [batch for each in records for batch in gate.submit([each])] + gate.flush()
+    batches = [batch for each in records for batch in gate.submit([each])]
+    assert gate.metrics()["open_groups"] == isinstance(odd, Unprintable)
+    batches += gate.flush()
     invalid = pl.concat(frames, how="vertical_relaxed").filter(decision="invalid")
     assert sum(map(len, batches)) == 9
     assert invalid["row"].to_list() == [position + 1]
@@ -178,3 +181,10 @@ def test_an_expression_that_fits_no_record_is_refused_before_any_is_taken():
 def test_a_formula_may_name_a_component_that_only_later_records_have():
     gate = gate_of(1, reward={"formula": "coalesce(reward_components.tests, reward)"})
     assert gate.submit([record(0.5)])[0].records["training_reward"].to_list() == [0.5]
+
+
+def test_a_record_whose_measure_raises_can_be_retried():
+    gate = gate_of(options={"retries": 1}, measures=[f"{__name__}:fragile"])
+    assert gate.submit([record(level=0, trajectory_id="a"), record(level=1)]) == []
+    assert gate.wanted() == [{"task_id": "q", "missing": 1}]
+    assert len(gate.submit([record(level=1, trajectory_id="a")])[0]) == 2

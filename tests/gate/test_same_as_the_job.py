@@ -130,3 +130,14 @@ def test_the_limit_trips_where_the_jobs_does(history, runs, limit):
         assert "admitted" not in admit(taken, policy)["decision"]
     else:
         assert "withheld" not in admit(records, policy)["decision"]
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.integers(100, 1500))
+def test_a_batch_bounded_in_tokens_comes_as_soon_as_polling_would_find_it(seed, max_tokens):
+    records = stream(random.Random(seed), 15, 4)
+    records[seed % 60]["output_tokens"] = None
+    policy = Policy(groups={"size": 4}, batch={"max_tokens": max_tokens})
+    lazy, polled = Gate(policy), Gate(policy)
+    for each in records:
+        assert len(lazy.submit([each])) == len(polled.submit([each]) + polled.submit([]))

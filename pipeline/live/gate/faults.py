@@ -50,7 +50,8 @@ def _readings(column: pl.Series) -> list[pl.Series]:
 
 def _with_fitting_types(records: pl.DataFrame, expression: Expression) -> Judgeable:
     """One odd value turns a whole column into text. Find the types that suit the expression and the most values."""
-    names = [kept_name(name) for name in expression.fields if name not in SCALAR_FIELDS and kept_name(name) in records]
+    own_fields = (kept_name(name) for name in expression.fields if name not in SCALAR_FIELDS)
+    names = [name for name in own_fields if name in records]
     choices = product(*(_readings(records[name]) for name in names))
     for columns in sorted(choices, key=lambda columns: sum(column.null_count() for column in columns)):
         retyped = records.with_columns(columns)

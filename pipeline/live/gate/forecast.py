@@ -4,10 +4,9 @@ The stages cost about as much for one record as for a thousand. So records lie u
 or the limit could trip. A glance at a few raw values tells when that is. It errs towards early, and decides nothing.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
-from itertools import repeat
-from math import isfinite
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf, isfinite
 from typing import Any
 
 import polars as pl
@@ -27,6 +26,41 @@ from pipeline.vocabulary import COUNT_FIELDS, code_of, ending_of, kept_name
 _WORTH_READING = 512
 
 
+@dataclass(frozen=True)
+class Distance:
+    """Judging can wait until either so many more groups have closed, or groups with so many more tokens."""
+
+    groups: float
+    tokens: float = inf
+    # The most tokens that each held row can count for, if `batch.max_tokens` is set.
+    lengths: Mapping[int, float] = field(default_factory=dict)
+
+    @property
+    def is_covered(self) -> bool:
+        """Whether judging can wait no longer."""
+        return self.groups <= 0 or self.tokens <= 0
+
+
+def _as_ids(raw_ids: Iterable[Any]) -> GroupKey | None:
+    """Raw values as the text that reading will give them. None if only reading can tell."""
+    ids: list[str | None] = []
+    for value in raw_ids:
+        if value is not None and type(value) is not str:
+            value = plain(value)
+            if type(value) is not int:
+                return None
+            value = str(value)
+        ids.append(value or None)
+    return tuple(ids)
+
+
+def _length(written: Any, read: Any) -> float:
+    """The most tokens that a record can count for."""
+    if type(written) is int and (read is None or type(read) is int):
+        return abs(written) + abs(read or 0)
+    return inf
+
+
 class Forecast:
     """Counts down, as records are submitted, to the first that could change what the gate returns or raises."""
 
@@ -41,28 +75,36 @@ class Forecast:
         self._positions = [key_fields(policy).index(name) for name in names]
         self._id_columns = [kept_name(name) for name in names]
         wanted = (*self._id_columns, "termination_reason", "reward")
+        if policy.batch.max_tokens:
+            wanted += ("output_tokens", "input_tokens")
         self._request = replace(request, paths={name: request.paths[name] for name in wanted if name in request.paths})
         self._grade_is_reward = policy.reward.formula is None and not policy.reward.weights
         self._needs_ids = policy.groups.by is None and policy.groups.size != 1
         self._group_size = 1
         self._empty_places: dict[GroupKey, int] = {}
-        self._groups = self._failures = self._records = self._deadline = 0.0
+        self._open_tokens: dict[GroupKey, float] = {}
+        self._groups = self._tokens = self._failures = self._records = self._deadline = 0.0
 
     def expire(self) -> None:
         """Make the next call due, whatever it brings."""
         self._records = 0
 
-    def restart(self, groups: GroupTracker, to_close: float, margin: Margin, next_row: int, now: float) -> None:
-        """Count down afresh. Something can happen once `to_close` more groups have closed, or `margin` is used up."""
-        self._groups = to_close
+    def restart(self, groups: GroupTracker, distance: Distance, margin: Margin, next_row: int, now: float) -> None:
+        """Count down afresh. Something can happen once `distance` is covered, or `margin` is used up."""
+        self._groups = distance.groups
+        self._tokens = distance.tokens
         self._failures = margin.failures
         self._records = min(margin.records, groups.last_row_to_wait_for(next_row) - next_row + 2)
         self._deadline = groups.deadline(now)
         self._group_size = groups.size
         self._empty_places = {}
+        self._open_tokens = {}
         for group in groups.open.values():
             ids = tuple(group.key[position] for position in self._positions)
             self._empty_places[ids] = min(groups.size - group.filled, self._empty_places.get(ids, groups.size))
+            if distance.lengths:
+                tokens = sum(distance.lengths[row] for row in group.held_rows())
+                self._open_tokens[ids] = self._open_tokens.get(ids, 0) + tokens
 
     def is_due_after(self, records: Submitted, now: float) -> bool:
         """Count these records, and say whether the gate must now read."""
@@ -71,19 +113,20 @@ class Forecast:
         if self._records <= 0 or now >= self._deadline or count >= _WORTH_READING:
             return True
         try:
-            columns = self._glance(records)
-            self._failures -= sum(
-                map(
-                    self._may_fail,
-                    columns.get("termination_reason", [None] * count),
-                    columns.get("reward", repeat(None)),
-                )
-            )
-            id_columns = [columns.get(name) or [None] * count for name in self._id_columns]
-            self._groups -= sum(map(self._may_close_a_group, zip(*id_columns, strict=True))) if id_columns else count
+            self._count(self._glance(records), count)
         except Exception:  # Something is odd about a record, and reading will say what.
             return True
-        return min(self._groups, self._failures, self._records) <= 0
+        return min(self._groups, self._failures, self._records, self._tokens) <= 0
+
+    def _count(self, columns: dict[str, list[Any]], count: int) -> None:
+        def values(name: str) -> list[Any]:
+            return columns.get(name) or [None] * count
+
+        self._failures -= sum(map(self._may_fail, values("termination_reason"), values("reward")))
+        raw_ids = zip(*map(values, self._id_columns), strict=True) if self._id_columns else [()] * count
+        lengths = map(_length, values("output_tokens"), values("input_tokens"))
+        for ids, length in zip(map(_as_ids, raw_ids), lengths, strict=True):
+            self._place(ids, length)
 
     def _glance(self, records: Submitted) -> dict[str, list[Any]]:
         if isinstance(records, pl.DataFrame):
@@ -102,17 +145,16 @@ class Forecast:
             return not (self._grade_is_reward and isinstance(reward, int | float) and isfinite(reward))
         return ending == "error"
 
-    def _may_close_a_group(self, raw_ids: Iterable[Any]) -> bool:
-        ids: list[str | None] = []
-        for value in raw_ids:
-            if value is not None and type(value) is not str:
-                value = plain(value)
-                if type(value) is not int:  # Only reading can tell its text.
-                    return True
-                value = str(value)
-            ids.append(value or None)
-        if self._needs_ids and not any(ids):
-            self.expire()
-        key = tuple(ids)
-        self._empty_places[key] = self._empty_places.get(key, self._group_size) - 1
-        return self._empty_places[key] <= 0
+    def _place(self, ids: GroupKey | None, length: float) -> None:
+        """Count a record towards its group. One whose ids are unsure may close any group."""
+        tokens = inf
+        if ids is not None:
+            if self._needs_ids and not any(ids):
+                self.expire()
+            self._empty_places[ids] = self._empty_places.get(ids, self._group_size) - 1
+            tokens = self._open_tokens[ids] = self._open_tokens.get(ids, 0) + length
+            if self._empty_places[ids] > 0:
+                return
+        self._groups -= 1
+        if self._policy.batch.max_tokens:
+            self._tokens -= tokens

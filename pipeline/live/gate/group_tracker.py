@@ -13,8 +13,8 @@ from pipeline.live.gate.options import Options
 
 # A record's value in each group field.
 GroupKey = tuple[str | int | None, ...]
-# `failed` is any ready record for which a retry is worth waiting: a failure, or a discarded one.
-Readiness = Literal["pending", "failed", "ready"]
+# `failed` is a failure or a discarded record. A retry is worth waiting for after that, and after an `invalid` one.
+Readiness = Literal["pending", "invalid", "failed", "ready"]
 
 _DIGEST_BYTES = 8
 
@@ -36,6 +36,12 @@ class OpenGroup(Struct):
     retries: int = 0
     # The readiest copy of each identity so far.
     seen: dict[bytes, Readiness] = {}
+    # Those of `rows` that were decided on arrival.
+    invalid: list[int] = []
+
+    def held_rows(self) -> list[int]:
+        """The rows that wait for the group's decision."""
+        return [row for row in self.rows if row not in self.invalid] if self.invalid else self.rows
 
 
 class ClosedGroup(Struct, array_like=True, omit_defaults=True):
@@ -138,12 +144,14 @@ class GroupTracker:
                     continue
                 group = self.open[key] = OpenGroup(key, time_of(row))
             group.rows.append(row)
+            if readiness == "invalid":
+                group.invalid.append(row)
             if identity is not None:
                 if identity in group.seen and self._is_repeat(group, identity, readiness, placement):
                     placement.repeated.append(row)
                     continue
                 group.seen[identity] = readiness
-            if readiness == "failed" and group.retries < self._options.retries and not stands_alone:
+            if readiness in ("failed", "invalid") and group.retries < self._options.retries and not stands_alone:
                 group.retries += 1
             elif readiness != "pending":
                 group.filled += 1
@@ -156,7 +164,7 @@ class GroupTracker:
     @staticmethod
     def _is_repeat(group: OpenGroup, identity: bytes, readiness: Readiness, placement: Placement) -> bool:
         """Whether a copy adds nothing. It does add to a pending record, and as the sound retry of a failed one."""
-        placement.with_copies.update(group.rows)
+        placement.with_copies.update(group.held_rows())
         earlier = group.seen[identity]
         return earlier == "ready" or (earlier == "failed" and readiness != "ready")
 
@@ -175,7 +183,8 @@ class GroupTracker:
 
     def _close(self, group: OpenGroup) -> None:
         del self.open[group.key]
-        self.queue.append(group.rows)
+        if group.held_rows():
+            self.queue.append(group.held_rows())
         identities = [identity for identity, readiness in group.seen.items() if readiness != "pending"]
         closed = ClosedGroup(next(digests([group.key])), b"".join(identities), self.size - group.filled)
         self._closed.append(closed)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
+from math import inf
 
 import numpy as np
 import polars as pl
@@ -45,6 +46,8 @@ class Judgement:
     invalid: pl.DataFrame | None
     # The rows of each group that waits for its batch to fill.
     waiting: list[list[int]]
+    # Their tokens, if `batch.max_tokens` is set.
+    waiting_tokens: float
     # For each group, whether no rule has rejected it.
     accepted: list[bool]
 
@@ -75,6 +78,12 @@ class HeldRecords:
 
     def _take(self, rows: list[int]) -> pl.DataFrame:
         return self.table[self.table["row"].search_sorted(pl.Series(rows, dtype=pl.Int64))]
+
+    def lengths(self) -> dict[int, float]:
+        """Each row's tokens, as `batch.max_tokens` counts them. Infinity where that depends on the group."""
+        tokens = field(self.table, "output_tokens") + field(self.table, "input_tokens").fill_null(0)
+        lengths = self.table.select("row", tokens=tokens.cast(pl.Float64).fill_null(inf))
+        return dict(zip(lengths["row"].to_list(), lengths["tokens"].to_list(), strict=True))
 
     def group_fields(self, policy: Policy) -> list[str]:
         """The names of the fields that tell the groups so far apart."""
@@ -119,6 +128,7 @@ class HeldRecords:
             decided=self._numbered(outcome, is_final=~pl.Series(waits, dtype=pl.Boolean)),
             invalid=invalid,
             waiting=[[row for row in rows if row not in gone] for rows in waiting],
+            waiting_tokens=float(outcome.groups["tokens"].filter(waits).sum()) if policy.batch.max_tokens else 0,
             accepted=[decisions.get(place) in ("admitted", "remainder") for place in range(len(queue))],
         )
 

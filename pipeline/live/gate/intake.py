@@ -19,6 +19,8 @@ from pipeline.stages.expressions import evaluate
 from pipeline.stages.validation import join, validate
 from pipeline.vocabulary import COMPONENT, kept_name
 
+# True for an invalid record on which a measure or an expression failed. Its group is known all the same.
+_UNJUDGED = "@unjudged"
 _NO_TASK = "it names no task_id or group_id, so it can't be put in a group"
 
 
@@ -30,6 +32,8 @@ class Screened:
     typed: pl.DataFrame
     # All of them, with the decisions up to `ungraded`. Filters wait for the hand-over, when the step is known.
     decided: pl.DataFrame
+    # Those of `decided` that take a place in a group: all but the ones whose fields can't be read or name none.
+    placed: pl.DataFrame
     # The rows of those that are invalid because they name no task or group.
     ungrouped: list[int]
 
@@ -78,7 +82,10 @@ class Intake:
     def read(self, records: Submitted, first_row: int) -> pl.DataFrame:
         """The typed fields of some records. One that makes the reader itself fail has only a `detail`."""
         try:
-            return validate([read_records(records, self._request, first_row)])
+            raw = read_records(records, self._request, first_row)
+            if self._policy.measures and "detail" in raw:
+                raw = raw.with_columns(pl.col("detail").is_not_null().alias(_UNJUDGED))
+            return validate([raw])
         except (Exception, pl.exceptions.PanicException) as error:
             if len(records) <= 1:
                 detail = f"reading it raised {error!a:.200}"
@@ -102,10 +109,13 @@ class Intake:
         if faults:
             others = decided.filter(~pl.col("row").is_in(ungrouped))
             decided = join([others, self.as_invalid(typed, faults)]).sort("row")
-        if "detail" in decided:
-            invalid = decided.filter(decision="invalid")["row"]
-            sound = sound.filter(~pl.col("row").is_in(invalid.implode()))
-        return Screened(sound, decided, ungrouped)
+        if "detail" not in decided:
+            return Screened(sound, decided, decided, ungrouped)
+        invalid = decided.filter(decision="invalid")["row"]
+        is_valid = ~pl.col("row").is_in(invalid.implode())
+        is_unjudged = pl.col(_UNJUDGED).fill_null(False) if _UNJUDGED in decided else pl.lit(False)
+        placed = decided.filter(is_valid | (is_unjudged & ~groups.is_ungrouped(decided, self._policy)))
+        return Screened(sound.filter(is_valid).drop(_UNJUDGED, strict=False), decided, placed, ungrouped)
 
     def _decide(self, typed: pl.DataFrame, policy: Policy) -> pl.DataFrame:
         understood = decide.understand(self.with_own_fields(typed), policy.input)
@@ -122,7 +132,9 @@ class Intake:
         faulty = typed.filter(pl.col("row").is_in(list(faults)))
         earlier = [pl.col("detail")] if "detail" in faulty else []
         detail = pl.coalesce(*earlier, pl.col("row").replace_strict(faults, return_dtype=pl.String))
-        return self._decide(faulty.with_columns(detail=detail), self._without_expressions)
+        return self._decide(
+            faulty.with_columns(pl.lit(True).alias(_UNJUDGED), detail=detail), self._without_expressions
+        )
 
     def outside_groups(self, decided: pl.DataFrame, copies: list[int]) -> pl.DataFrame:
         """The `decisions` of screened records that are invalid, or late for their group. `copies` are repeats."""

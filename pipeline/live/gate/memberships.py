@@ -11,6 +11,7 @@ from pipeline.stages import groups
 from pipeline.vocabulary import COUNT_FIELDS, IDENTITY
 
 _READINESS: dict[str | None, Readiness] = {
+    "invalid": "invalid",
     "pending": "pending",
     "error": "failed",
     "ungraded": "failed",
@@ -50,14 +51,18 @@ def _identities(columns: dict[str, list[Any]], policy: Policy) -> list[bytes | N
 
 
 def memberships(screened: pl.DataFrame, policy: Policy) -> Memberships:
-    """What places each of these records, none of which is `invalid`. They must have every field of `groups.by`."""
+    """What places each of these records. They must have every field of `groups.by`."""
     columns = {name: _values(screened, name) for name in IDENTITY}
+    readiness = [_READINESS.get(decision, "ready") for decision in screened["decision"].to_list()]
+    identities = _identities(columns, policy)
+    if "invalid" in readiness:  # As in the job, such a record is nobody's copy.
+        identities = [None if state == "invalid" else each for state, each in zip(readiness, identities, strict=True)]
     has_no_group_id = [group_id is None for group_id in columns["group_id"]]
     return Memberships(
         rows=screened["row"].to_list(),
         keys=_keys(screened, policy),
-        identities=_identities(columns, policy),
-        readiness=[_READINESS.get(decision, "ready") for decision in screened["decision"].to_list()],
+        identities=identities,
+        readiness=readiness,
         stands_alone=screened.with_columns(decision=groups.is_ungrouped(screened, policy))["decision"].to_list(),
         may_reopen=[lacks_id and step is None for lacks_id, step in zip(has_no_group_id, columns["step"], strict=True)],
     )

@@ -12,7 +12,7 @@ from pipeline.config.policy import Policy
 from pipeline.errors import FailureLimitExceeded, Refused
 from pipeline.live.gate.copies import Submitted
 from pipeline.live.gate.failure_tracker import FailureTracker
-from pipeline.live.gate.forecast import Forecast
+from pipeline.live.gate.forecast import Distance, Forecast
 from pipeline.live.gate.group_tracker import GroupTracker, Placement
 from pipeline.live.gate.held_records import HeldRecords
 from pipeline.live.gate.intake import Intake, Screened, with_changes
@@ -79,6 +79,8 @@ class Stream:
         self._moments: list[float] = []
         self._first_rows: list[int] = []
         self._next_row = state.counts.records + 1
+        # The tokens of the accepted groups in the queue. After a restore they are unknown until the next judging.
+        self._waiting_tokens = inf if state.counts.accepted_in_queue else 0.0
         # What waits to be returned, raised, passed to `on_decision`, and warned of.
         self._batches = [
             Batch(saved.batch_id, load_records(saved.records), policy.input.columns) for saved in state.batches
@@ -132,8 +134,7 @@ class Stream:
             first_row += len(records)
         screened = self._intake.screen(join(typed))
         decided = screened.decided
-        readable = decided.filter(pl.col("decision").ne_missing("invalid")) if "detail" in decided else decided
-        new = memberships(readable, self._policy)
+        new = memberships(screened.placed, self._policy)
 
         # Nothing has changed up to here.
         for its_rows, records in zip(rows, calls, strict=True):
@@ -147,7 +148,7 @@ class Stream:
         self._counts.repeated += len(placement.repeated)
         self._failures.add(decided.filter(~pl.col("row").is_in(placement.repeated)) if placement.repeated else decided)
         self._note_bad_input(screened, placement)
-        if readable.height < decided.height or placement.late or placement.late_copies:
+        if screened.typed.height < decided.height or placement.late or placement.late_copies:
             is_late = pl.col("row").is_in(placement.late + placement.late_copies)
             outside = decided.filter(is_late | pl.col("decision").eq_missing("invalid"))
             self._finalise_outside_groups(outside, placement.late_copies)
@@ -175,18 +176,23 @@ class Stream:
             self._groups.close_all()
         self._groups.close_overdue(time.monotonic(), self._counts.records)
         has_unjudged = len(self._groups.queue) > self._counts.accepted_in_queue
-        if self._groups.queue and (closes_all or self._groups_to_close() <= 0 or (mode == "poll" and has_unjudged)):
+        is_worth_judging = has_unjudged and (mode == "poll" or self._distance().is_covered)
+        if is_worth_judging or (closes_all and self._groups.queue):
             self._judge(wait=not closes_all, discard=mode == "discard")
         if self.spool and (mode == "end" or self._failures.stopped or self.spool.is_due()):
             self.write_spool()
 
-    def _groups_to_close(self) -> float:
-        """How many more groups must close before a batch could be complete, or the gate could starve."""
-        unjudged = len(self._groups.queue) - self._counts.accepted_in_queue
-        if self._policy.batch.max_tokens:
-            return 1 - unjudged
-        to_starve = self._options.max_rejected_groups - self._problems.rejected_in_a_row - unjudged
-        return min(self._policy.batch.size - len(self._groups.queue), to_starve)
+    def _distance(self) -> Distance:
+        """How much more must close before a batch could be complete, or the gate could starve."""
+        batch = self._policy.batch
+        unjudged = self._groups.queue[self._counts.accepted_in_queue :]
+        to_starve = self._options.max_rejected_groups - self._problems.rejected_in_a_row - len(unjudged)
+        groups = min(batch.size - len(self._groups.queue), to_starve)
+        if batch.max_tokens is None:
+            return Distance(groups)
+        lengths = self._held.lengths()
+        queued = self._waiting_tokens + sum(lengths[row] for rows in unjudged for row in rows)
+        return Distance(groups, batch.max_tokens - queued, lengths)
 
     def _judge(self, *, wait: bool, discard: bool) -> None:
         policy = self._policy
@@ -197,6 +203,7 @@ class Stream:
         self._problems.count_rejections(newly_judged, judgement.decided, self._options.max_rejected_groups)
         self._groups.queue = judgement.waiting
         self._counts.accepted_in_queue = len(judgement.waiting)
+        self._waiting_tokens = judgement.waiting_tokens
         if judgement.invalid is not None:
             self._problems.count_unusable(judgement.invalid, self._counts.records, self._policy.input)
             self._finalise_outside_groups(judgement.invalid, [])
@@ -250,7 +257,7 @@ class Stream:
         if not self._failures.stopped:
             self._problems.raise_first()
             margin = self._failures.margin()
-            self._forecast.restart(self._groups, self._groups_to_close(), margin, self._next_row, time.monotonic())
+            self._forecast.restart(self._groups, self._distance(), margin, self._next_row, time.monotonic())
         elif not (was_stopped and self._batches):
             raise FailureLimitExceeded(_describe_stop(self._failures))
         batches = self._batches
