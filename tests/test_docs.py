@@ -21,7 +21,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["docs/formulas.md", "docs/recorder.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/formulas.md", "docs/live.md", "docs/recorder.md", "README.md"])
 def test_python_examples(cli, page):
     cli("run")
     exec("\n".join(blocks(page, "python")), {})
