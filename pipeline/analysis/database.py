@@ -37,7 +37,7 @@ def _labels(runs: Sequence[RunFolder]) -> list[str]:
 
 
 class Database:
-    """Some runs, open for queries. `rows` and its kin can be called from several threads."""
+    """Some runs, open for queries. `rows`, and the methods built on it, can be called from several threads."""
 
     def __init__(self, runs: Sequence[RunFolder]) -> None:
         # By their value in each view's column `run`: a folder's name, or a sweep's job number.
@@ -77,11 +77,6 @@ class Database:
     def columns(self) -> list[str]:
         """The columns of `decisions`."""
         return self.connection.cursor().sql("from decisions").columns
-
-    @property
-    def decision_files(self) -> list[str]:
-        """The one run's files of decisions, in arrival order, by paths that DuckDB can read."""
-        return self.local_files(self.run, "decisions")
 
     def scratch_folder(self) -> Path:
         """A new, empty folder that lasts until the database is closed."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.analysis.sql_text import equals
+from pipeline.config.policy import Policy
 from pipeline.runs.manifest import Manifest
 from pipeline.stages.rules import rule_for
 from pipeline.vocabulary import Record
@@ -41,31 +42,47 @@ def _filter_setting(rule: str) -> str:
     return rule if rule in _FILTER_SETTINGS else f"rules.{rule}"
 
 
-def _filter_meaning(manifest: Manifest, rule: str) -> str:
+def _filter_meaning(policy: Policy, rule: str) -> str:
     if rule == "exclude_tasks":
-        return f"its task is listed in {manifest.config['exclude_tasks']}"
-    predicate = manifest.config["where"] if rule == "where" else manifest.config["rules"].get(rule)
+        return f"its task is listed in {policy.exclude_tasks}"
+    predicate = policy.where if rule == "where" else policy.rules.get(rule)
     return f"doesn't meet {predicate}"
+
+
+def _row_of_filter(manifest: Manifest, rule: str) -> DecisionRow:
+    count = manifest.filtered_by[rule]
+    return DecisionRow(
+        decision="filtered",
+        rule=rule,
+        count=count,
+        share=count / manifest.records,
+        meaning=_filter_meaning(manifest.settings, rule),
+        setting=_filter_setting(rule),
+        where=f"{equals('decision', 'filtered')} and {equals('detail', rule)}",
+    )
+
+
+def _row_of_decision(manifest: Manifest, decision: str) -> DecisionRow:
+    count = manifest.decisions[decision]
+    return DecisionRow(
+        decision=decision,
+        rule=None,
+        count=count,
+        share=count / manifest.records,
+        meaning=rule_for(decision).meaning,
+        setting=rule_for(decision).setting,
+        where=equals("decision", decision),
+    )
 
 
 def decision_rows(manifest: Manifest) -> list[DecisionRow]:
     """One row for each decision that occurs, `admitted` first. `filtered` has one for each rule."""
     rows = []
     for decision in sorted(manifest.decisions, key=lambda decision: decision != "admitted"):
-        where = equals("decision", decision)
         if decision == "filtered" and manifest.filtered_by:
-            for name, count in manifest.filtered_by.items():
-                meaning = _filter_meaning(manifest, name)
-                by_rule = f"{where} and {equals('detail', name)}"
-                rows.append(
-                    DecisionRow(
-                        decision, name, count, count / manifest.records, meaning, _filter_setting(name), by_rule
-                    )
-                )
+            rows += [_row_of_filter(manifest, rule) for rule in manifest.filtered_by]
         else:
-            rule = rule_for(decision)
-            count = manifest.decisions[decision]
-            rows.append(DecisionRow(decision, None, count, count / manifest.records, rule.meaning, rule.setting, where))
+            rows.append(_row_of_decision(manifest, decision))
     return rows
 
 

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.analysis.database import Database
+from pipeline.analysis.predicates import IS_BROKEN
 from pipeline.analysis.sql_text import equals
 from pipeline.runs.folder import damage_in
 from pipeline.stages.error_kinds import error_kind_sql, failure_causes
 from pipeline.stages.trips import FailureCause
-
-# A failure, or a record that would be one but for train_on_error=true. DuckDB and Polars both read it.
-IS_BROKEN = "(counts_as_failure or (eval_outcome = 'failed' and ending != 'timeout'))"
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class ErrorRow:
     where: str
 
 
-def has_cause(cause: FailureCause) -> str:
+def _has_cause(cause: FailureCause) -> str:
     """A predicate on `decisions` for the records with this ending, reason and kind of error."""
     values = {"ending": cause.ending, "termination_reason": cause.termination_reason, error_kind_sql(): cause.kind}
     return " and ".join(equals(expression, value) for expression, value in values.items())
@@ -32,4 +30,4 @@ def error_rows(database: Database, most: int = 5) -> list[ErrorRow]:
     """The commonest kinds of error, also among records that train at 0."""
     with damage_in([database.run], pl.exceptions.PolarsError):
         causes = failure_causes(database.frame().filter(pl.sql_expr(IS_BROKEN)), most)
-    return [ErrorRow(cause, f"{IS_BROKEN} and {has_cause(cause)}") for cause in causes]
+    return [ErrorRow(cause, f"{IS_BROKEN} and {_has_cause(cause)}") for cause in causes]

@@ -63,9 +63,17 @@ def _number(value: float | None) -> str:
     return "none" if value is None else f"{value:.6g}"
 
 
+def _describe_term(term: Term) -> str:
+    weight = "" if term.weight is None else f" x {_number(term.weight)}"
+    return f"{term.name} {_number(term.value)}{weight}"
+
+
 def _describe_terms(terms: list[Term]) -> str:
-    weighted = ("" if term.weight is None else f" x {_number(term.weight)}" for term in terms)
-    return ", ".join(f"{term.name} {_number(term.value)}{weight}" for term, weight in zip(terms, weighted, strict=True))
+    return ", ".join(map(_describe_term, terms))
+
+
+def _describe_measure(name: str, value: object) -> str:
+    return f"{name} {_number(value) if isinstance(value, float | None) else value}"
 
 
 def _source(record: Record, manifest: Manifest) -> str:
@@ -83,7 +91,8 @@ def _training_reward(record: Record, policy: Policy) -> str:
         "reward.range": reward.range,
     }
     steps = " and ".join(name for name, value in applied.items() if value)
-    return f"{_number(record['training_reward'])}, {f'after {steps}' if steps else 'as recorded'}"
+    origin = f"after {steps}" if steps else "as recorded"
+    return f"{_number(record['training_reward'])}, {origin}"
 
 
 def _shaped_reward(record: Record, policy: Policy) -> str:
@@ -115,9 +124,7 @@ def _steps(record: Record, group: GroupFacts, manifest: Manifest) -> Iterator[St
     error = f"; error: {record['error'][:_LONGEST_ERROR]}" if record["error"] else ""
     yield Step("Ending", (record["ending"] or "unknown") + error)
     if policy.measure_names:
-        values = ((name, record.get(name)) for name in policy.measure_names)
-        texts = (f"{name} {_number(value) if isinstance(value, float | None) else value}" for name, value in values)
-        yield Step("Measures", ", ".join(texts))
+        yield Step("Measures", ", ".join(_describe_measure(name, record.get(name)) for name in policy.measure_names))
     components = components_of(record, policy)
     if components:
         yield Step("Components", _describe_terms(components))

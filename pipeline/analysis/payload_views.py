@@ -1,4 +1,4 @@
-"""The views `records` and `admitted` with their payload: rows of `decisions`, each beside its record's other fields."""
+"""The views `records` and `admitted` with their payload: rows of `decisions`, each with its record's other fields."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _IS_ADMITTED = "decision = 'admitted'"
 _IN_BATCH_ORDER = "order by group_index, arrival"
 
 
-def _side_by_side(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str:
+def _with_payload(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str:
     """Join a query's rows to the records in these files, which are in the same order. `repeated` fields are in both."""
     payload = payload_table(database.connection, paths, database.scratch_folder())
     if payload is None:
@@ -36,7 +36,7 @@ def _side_by_side(database: Database, run: RunFolder, decided: str, paths: list[
 def _from_admitted_files(database: Database, label: str, part: RunFolder) -> str:
     numbered = f"select *, row_number() over () as arrival from ({database.decisions_of(label, part)})"
     decided = f"select * exclude (arrival) from ({numbered} where {_IS_ADMITTED}) {_IN_BATCH_ORDER}"
-    return _side_by_side(database, part, decided, database.local_files(part, "admitted"), set(ADDED_COLUMNS))
+    return _with_payload(database, part, decided, database.local_files(part, "admitted"), set(ADDED_COLUMNS))
 
 
 def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequence[str], order: str) -> str:
@@ -51,7 +51,7 @@ def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequ
     rows = database.connection.sql(f"select {', '.join(LOCATION_COLUMNS)} from {chosen}").pl()
     if rows.is_empty():
         return f"from {chosen}"
-    return _side_by_side(database, run, f"from {chosen}", database.reader_of(run).copy(rows, str(folder)), set())
+    return _with_payload(database, run, f"from {chosen}", database.reader_of(run).copy(rows, str(folder)), set())
 
 
 def _admitted(database: Database, label: str, part: RunFolder, conditions: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from itertools import groupby
 from math import comb, sqrt
 
 from pipeline.analysis.database import Database
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.analysis.sql_text import identifier
 from pipeline.errors import Refused, did_you_mean
 from pipeline.wording import setting
@@ -144,7 +145,7 @@ def _tally(database: Database, slice_by: str, min_reward: float) -> list[_AlikeT
         f"""
         with counted as (
             select {slice_by} as slice, {_TASK}, model, eval_reward, reward as recorded
-            from decisions where eval_outcome is not null
+            from decisions where {IS_COUNTED}
         ), by_task_and_model as (
             select * exclude (eval_reward, recorded),
                 [count(*), count(*) filter (eval_reward >= $min_reward)] as outcome,
@@ -173,7 +174,7 @@ def score_slices(database: Database, column: str, min_reward: float) -> list[Sli
     """A score for each value of a column of `decisions`."""
     if column not in database.columns:
         hint = did_you_mean(column, database.columns)
-        keep = setting("input.keep", [*database.run.manifest.config["input"]["keep"], column])
+        keep = setting("input.keep", [*database.run.manifest.settings.input.keep, column])
         raise Refused(f"--by {column}: there is no such column.{hint} If the records have it, run again with {keep}.")
     tallies = _tally(database, f"decisions.{identifier(column)}", min_reward)
     return [Slice(value, _score(list(alike))) for value, alike in groupby(tallies, key=lambda each: each.slice)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.analysis.comparison import flat_settings
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.analysis.sql_text import identifier, literal
 from pipeline.runs.folder import RunFolder
 
@@ -37,12 +38,12 @@ select run, batch_id, max(group_index) - min(group_index) + 1 as groups, count(*
     avg(training_reward) as mean_reward, avg(shaped_reward) as mean_shaped_reward
 from decisions where batch_id is not null group by run, batch_id order by run, batch_id
 """
-_TASKS = """
+_TASKS = f"""
 select run, environment, task_id, count(*) as attempts,
     count(*) filter (eval_reward >= 1) / count(*) as pass_rate,
     count(*) filter (eval_outcome = 'failed') / count(*) as failure_rate,
     avg(eval_reward) as mean_reward, max(step) as last_step
-from decisions where eval_outcome is not null and task_id is not null
+from decisions where {IS_COUNTED} and task_id is not null
 group by run, environment, task_id order by run, environment, task_id
 """
 

@@ -1,4 +1,4 @@
-"""A finding, and the words and predicates that checks share."""
+"""A finding, and the helpers that checks build one with."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -8,8 +8,6 @@ from pipeline.analysis.sql_text import literal
 from pipeline.runs.folder import RunFolder
 from pipeline.stages.trips import FailureCause
 from pipeline.wording import command
-
-IS_COUNTED = "eval_outcome is not null"
 
 
 class Severity(IntEnum):

@@ -10,6 +10,7 @@ import polars as pl
 from pipeline.analysis.conversation import conversation_of
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.finding import Rows, within
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.conversations.messages import Message, UnknownShape, text_of
 from pipeline.errors import Refused
 from pipeline.runs.manifest import Manifest
@@ -60,13 +61,15 @@ def selecting(rollouts: Iterable[Sampled]) -> str:
 
 def _choose(database: Database) -> pl.DataFrame:
     manifest = database.run.manifest
-    in_a_block = pl.int_range(pl.len()) % max(manifest.records // _BLOCKS, 1) < _BLOCK_SIZE
-    is_graded = pl.col("eval_outcome").is_not_null() & (pl.col("ending") == "done") & pl.col("reward").is_not_null()
+    in_a_block = pl.col("@position") % max(manifest.records // _BLOCKS, 1) < _BLOCK_SIZE
+    is_graded = pl.sql_expr(IS_COUNTED) & (pl.col("ending") == "done") & pl.col("reward").is_not_null()
     place = LOCATION_COLUMNS if manifest.inputs else ("source", "row")
-    return database.frame().filter(in_a_block & is_graded).select(*place, *_COLUMNS).collect()
+    return (
+        database.frame().with_row_index("@position").filter(in_a_block, is_graded).select(*place, *_COLUMNS).collect()
+    )
 
 
-def _affordable(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
+def _within_budget(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
     """Those of the rows whose files can be read within the budget. The first file always can."""
     to_convert = {file.source: file.bytes for file in manifest.inputs if not file.in_place}
     sources = []
@@ -153,7 +156,7 @@ def sample_of(database: Database) -> list[Sampled]:
     """The finished, graded rollouts among about 2,000 records, or among all of a smaller run. It is read once."""
     if database not in _samples:
         manifest = database.run.manifest
-        rows = _affordable(_choose(database), manifest)
+        rows = _within_budget(_choose(database), manifest)
         # A gate's spool keeps no conversations.
         conversations = iter(list(_conversations(database, rows)) if manifest.inputs else ())
         _samples[database] = [_sampled(row, next(conversations, [])) for row in rows.iter_rows(named=True)]

@@ -1,4 +1,4 @@
-"""`admit report`."""
+"""`admit report`: write a one-file HTML report, and print the findings."""
 
 import json
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ common settings:
   train_on_truncation=true     train on cut-off rollouts, at reward 0
   train_on_timeout=true        the same for timeouts
   train_on_error=true          the same for errors and missing grades
-  recipe=NAME                  dapo, dr_grpo, rloo, trajectory or trl
+  recipe=NAME                  dapo, dr_grpo, gdpo, reinforce_pp, reinforce_pp_baseline, rloo, trajectory or trl
   batch.size=64                groups in a batch
 `admit run --cfg job` lists every setting. With no paths, it runs on the built-in sample.
 

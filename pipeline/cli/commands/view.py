@@ -1,4 +1,4 @@
-"""`admit view`."""
+"""`admit view`: browse a run in a web browser."""
 
 import logging
 import socket
@@ -32,9 +32,9 @@ def main(arguments: list[str]) -> int:
     with closing(OpenRuns(options.run)) as runs, _listen(options.port) as listener:
         if not runs.is_sweep:
             run = runs.get(None)
-            if run.overview(patience=_QUIET_SECONDS) is None:
+            if run.overview(timeout=_QUIET_SECONDS) is None:
                 print("Working out the findings and charts...", file=sys.stderr)
-                run.overview(patience=None)
+                run.overview(timeout=None)
         # It warns whenever a request has to wait for another.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(make_app(runs), sockets=[listener])

@@ -5,6 +5,7 @@ from math import ceil
 
 import polars as pl
 
+from pipeline.analysis.predicates import IS_ATTEMPT
 from pipeline.web.charts.shapes import Bar, BarChart, Column, Filters, Key, between, short_number, thinned
 
 _MOST_STEP_COLUMNS = 40
@@ -55,7 +56,7 @@ def endings_chart(decisions: pl.LazyFrame) -> BarChart | None:
 def _count(decisions: pl.LazyFrame, axis: pl.Expr, first: int, width: int) -> dict[int, dict[str, int]]:
     """How many records have each colour, by the start of their column."""
     rows = (
-        decisions.filter(pl.col("eval_outcome").is_not_null() | (pl.col("decision") == "discarded"))
+        decisions.filter(pl.sql_expr(IS_ATTEMPT))
         .group_by("ending", "eval_outcome", column=((axis - first) // width).cast(pl.Int32))
         .len()
         .drop_nulls("column")

@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 import polars as pl
 
-from pipeline.analysis.error_table import IS_BROKEN
+from pipeline.analysis.predicates import IS_BROKEN, IS_COUNTED
 from pipeline.runs.manifest import Manifest
 from pipeline.stages.failure_limit import Scope, shortest_run
 from pipeline.web.charts.shapes import Bar, Key, Line, LineChart, between, short_number
@@ -19,7 +19,7 @@ _WINDOW_WITHOUT_A_LIMIT = 100
 def failures_chart(decisions: pl.LazyFrame, manifest: Manifest) -> LineChart | None:
     """The chart, or None if no record is counted. `decisions` has a `position` column."""
     counted = (
-        decisions.filter(pl.col("eval_outcome").is_not_null())
+        decisions.filter(pl.sql_expr(IS_COUNTED))
         .select("position", pl.col("run_id", "environment").cast(pl.Categorical), broken=pl.sql_expr(IS_BROKEN))
         .collect()
     )
@@ -29,9 +29,8 @@ def failures_chart(decisions: pl.LazyFrame, manifest: Manifest) -> LineChart | N
     limit = settings.failure_limit
     window = limit.window or _WINDOW_WITHOUT_A_LIMIT
     runs = counted.group_by("run_id").agg(pl.len(), pl.col("broken").sum()).cast({"run_id": pl.String})
-    runs = runs.with_columns(short=pl.col("len") < shortest_run(limit)).sort(
-        "broken", "run_id", descending=[True, False]
-    )
+    runs = runs.with_columns(short=pl.col("len") < shortest_run(limit))
+    runs = runs.sort("broken", "run_id", descending=[True, False])
     scopes = _scopes(runs, manifest)
 
     lines = []

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.web.charts.shapes import Bar, BarChart, Column, Key, between, round_up, short_number, thinned
 
-_COUNTED = pl.col("eval_outcome").is_not_null()
+_COUNTED = pl.sql_expr(IS_COUNTED)
 _ADMITTED = pl.col("batch_id").is_not_null()
 # Up to so many different values each get a column.
 _MOST_SINGLE_VALUES = 8
@@ -31,7 +32,7 @@ class _Series:
 
 
 def rewards_chart(decisions: pl.LazyFrame) -> BarChart | None:
-    """Recorded beside training rewards, or None if there are neither."""
+    """Recorded against training rewards, or None if there are neither."""
     recorded = _series(decisions, "reward", _COUNTED, Key("recorded, all counted", "plain", {"only": "counted"}))
     training = _series(
         decisions, "training_reward", _ADMITTED, Key("training, admitted", "admitted", {"decision": "admitted"})
@@ -41,7 +42,7 @@ def rewards_chart(decisions: pl.LazyFrame) -> BarChart | None:
 
 
 def lengths_chart(decisions: pl.LazyFrame) -> BarChart | None:
-    """The lengths of admitted beside excluded records, or None if no record has one."""
+    """The lengths of admitted against excluded records, or None if no record has one."""
     admitted = _series(decisions, "output_tokens", _ADMITTED, Key("admitted", "admitted", {"decision": "admitted"}))
     excluded = _series(
         decisions, "output_tokens", _COUNTED & ~_ADMITTED, Key("excluded", "truncation", {"only": "excluded"})
@@ -90,11 +91,10 @@ def _histogram(
         return None
     edges, labels = _bins(np.unique(np.concatenate([np.empty(0), *(each.values for each in series)])))
     parts = [_split(each, edges) for each in series]
+    # How many records of each series make 1 on the vertical axis.
     units = [int(each.counts.sum()) if as_shares else 1 for each in series]
-    tallest = max(
-        [missing, *(part.counts.sum() / unit for split, unit in zip(parts, units, strict=True) for part in split)]
-    )
-    top = round_up(tallest, _AXIS_ENDS)
+    heights = [part.counts.sum() / unit for split, unit in zip(parts, units, strict=True) for part in split]
+    top = round_up(max([missing, *heights]), _AXIS_ENDS)
     if not as_shares:
         top = 2 * ceil(top / 2)  # The middle label is a whole number too.
 
@@ -103,9 +103,8 @@ def _histogram(
         title_of_bar = f"{missing:,} counted with no recorded reward"
         columns.append(Column("none", [Bar(100 * missing / top, "ungraded", title_of_bar, {"only": "no_reward"})]))
     for index, label in enumerate(labels):
-        columns.append(
-            Column(label, [_bar(split[index], unit * top) for split, unit in zip(parts, units, strict=True)])
-        )
+        bars = [_bar(split[index], unit * top) for split, unit in zip(parts, units, strict=True)]
+        columns.append(Column(label, bars))
     marks = (top, top / 2, 0)
     return BarChart(
         title=title,

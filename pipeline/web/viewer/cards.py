@@ -126,13 +126,12 @@ def _cards(run: OpenRun, rows: Sequence[Record], facts: GroupFacts) -> Cards:
             problem = transcript
             transcript = Transcript()
         steps = steps_of(row, facts, manifest)
-        trains_as_graded = row["decision"] == "admitted" and not row["included"]
+        is_admitted = row["decision"] == "admitted"
+        trains_as_graded = is_admitted and not row["included"]
         cards.append(
             Card(
                 row=row,
-                reason="trains at a reward of 0"
-                if row["included"] and row["decision"] == "admitted"
-                else reason_for(row),
+                reason="trains at a reward of 0" if is_admitted and row["included"] else reason_for(row),
                 remedy=None if trains_as_graded else steps[-1].text,
                 terms=_terms(row, policy),
                 measures={name: row.get(name) for name in policy.measure_names},
@@ -146,9 +145,8 @@ def _cards(run: OpenRun, rows: Sequence[Record], facts: GroupFacts) -> Cards:
 def _terms(row: Record, policy: Policy) -> dict[str, float | None]:
     terms = {}
     for term in components_of(row, policy):
-        terms[term.label if term.weight is None else f"{term.label} \N{MULTIPLICATION SIGN} {term.weight:g}"] = (
-            term.value
-        )
+        weight = "" if term.weight is None else f" \N{MULTIPLICATION SIGN} {term.weight:g}"
+        terms[term.label + weight] = term.value
     terms["training reward"] = row["training_reward"]
     if policy.penalty.names:
         terms |= {term.label: term.value for term in penalties_of(row, policy)}

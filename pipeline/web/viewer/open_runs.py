@@ -47,18 +47,18 @@ class OpenRun:
         """Whether its overview is being worked out."""
         return self._overview is not None and not self._overview.done()
 
-    def overview(self, patience: float | None) -> Overview | None:
-        """Its overview, or if that isn't ready within so many seconds, the earlier one or None."""
+    def overview(self, timeout: float | None) -> Overview | None:
+        """Its overview, or if that isn't ready within `timeout` seconds, the earlier one or None."""
         with self._lock:
             if self._overview is None:
                 self._overview = self._worker.submit(self._prepare)
-        wait([self._overview], patience)
+        wait([self._overview], timeout)
         return self._overview.result() if self._overview.done() else self._earlier_overview
 
     def selection(self, key: str) -> Selection:
         """The records that the overview links to by this key."""
         is_earlier = self._earlier_overview is not None and key in self._earlier_overview.selections
-        overview = self._earlier_overview if is_earlier else self.overview(patience=None)
+        overview = self._earlier_overview if is_earlier else self.overview(timeout=None)
         if key in self._stored_selections:
             return self._stored_selections[key]
         if overview is None or key not in overview.selections:

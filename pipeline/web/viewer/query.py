@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pipeline.analysis.error_table import IS_BROKEN
+from pipeline.analysis.predicates import IS_BROKEN, IS_COUNTED, IS_STALE
 from pipeline.analysis.sql_text import literal
 from pipeline.errors import Refused, did_you_mean
 from pipeline.web.viewer.tables import POSITION
 
 # Filters that give a column's value.
-EXACT = {
+_EXACT = {
     "decision": "decision",
     "rule": "detail",
     "ending": "ending",
@@ -20,7 +20,7 @@ EXACT = {
     "model": "model",
 }
 # Filters that give a number, or a range `low..high` that includes both ends and may leave one out.
-RANGES = {
+_RANGES = {
     "step": "step",
     "reward": "reward",
     "training_reward": "training_reward",
@@ -42,18 +42,18 @@ class Subset:
 
 
 SUBSETS = {
-    "counted": Subset("counted", "eval_outcome is not null"),
-    "excluded": Subset("counted, but not admitted", "eval_outcome is not null and batch_id is null"),
+    "counted": Subset("counted", IS_COUNTED),
+    "excluded": Subset("counted, but not admitted", f"{IS_COUNTED} and batch_id is null"),
     "failures": Subset("failures", "counts_as_failure"),
     "broken": Subset("crashed or ungraded", IS_BROKEN),
     "graded": Subset("done and graded", "eval_outcome = 'scored' and ending = 'done'"),
     "no_grade": Subset("done with no grade", "eval_outcome = 'failed' and ending = 'done'"),
-    "no_reward": Subset("counted, with no recorded reward", "eval_outcome is not null and reward is null"),
+    "no_reward": Subset("counted, with no recorded reward", f"{IS_COUNTED} and reward is null"),
     "contrast": Subset("with an advantage other than 0", "advantage != 0"),
     "no_contrast": Subset("with an advantage of 0", "advantage = 0"),
     "no_advantage": Subset("admitted with no advantage", "batch_id is not null and advantage is null"),
     "unusable": Subset("invalid, or with an unknown reason", "decision in ('invalid', 'unknown_reason')"),
-    "stale": Subset("stale, cancelled or off policy", "decision in ('discarded', 'off_policy')"),
+    "stale": Subset("stale, cancelled or off policy", IS_STALE),
     "penalised": Subset("admitted with a penalty", "batch_id is not null and shaped_reward != training_reward"),
     "included": Subset("included, and training at 0", "batch_id is not null and included"),
     "outranking": Subset(
@@ -86,7 +86,7 @@ ORDERS = {
     "batch": Order("batch order", "group_index"),
     "newest": Order("newest", f"{POSITION} desc"),
 }
-_NAMES = (*EXACT, *RANGES, "only", "selection", "text", "sort")
+_NAMES = (*_EXACT, *_RANGES, "only", "selection", "text", "sort")
 
 
 @dataclass(frozen=True)
@@ -110,16 +110,16 @@ class RecordQuery:
         return cls(given, page)
 
     def changed(self, **changes: object) -> dict[str, object]:
-        """The arguments of a like address. A change to None removes a filter."""
+        """The arguments of this address, with these changes. A change to None removes a filter."""
         return {**self.given, **changes}
 
     def conditions(self, group_size: int | None) -> list[str]:
         """SQL predicates for all the filters but `selection` and `text`, which take the open run."""
         conditions = []
         for name, value in self.given.items():
-            if name in EXACT:
-                conditions.append(f"{EXACT[name]} = {literal(value)}")
-            elif name in RANGES:
+            if name in _EXACT:
+                conditions.append(f"{_EXACT[name]} = {literal(value)}")
+            elif name in _RANGES:
                 conditions += _range(name, value)
             elif name == "only":
                 conditions.append(SUBSETS[value].where.format(group_size=literal(group_size)))
@@ -142,7 +142,7 @@ def whole_number(name: str, text: str) -> int:
 def _range(name: str, text: str) -> list[str]:
     low, dots, high = text.partition("..")
     ends = {">=": low, "<=": high} if dots else {"=": low}
-    return [f"{RANGES[name]} {sign} {_number(name, end)}" for sign, end in ends.items() if end.strip()]
+    return [f"{_RANGES[name]} {sign} {_number(name, end)}" for sign, end in ends.items() if end.strip()]
 
 
 def _number(name: str, text: str) -> str:

@@ -14,7 +14,7 @@ _LONGEST_LIST = 200
 
 @dataclass(frozen=True)
 class Delegate:
-    """The conversation of an agent to which the rollout lent work."""
+    """The conversation of an agent to which the rollout delegated work."""
 
     agent: str
     messages: Sequence[Message]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, share
+from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.wording import command
 
 _IS_CUT_OFF = f"{IS_COUNTED} and ending = 'truncation'"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.chance import stands_out
-from pipeline.analysis.findings.exclusions import IS_ATTEMPT, IS_LEFT_OUT
 from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_ATTEMPT, IS_LEFT_OUT
 from pipeline.stages.rules import rule_for
 
 _STALE_ADVICE = "Slow rollouts grow stale before they finish, so training favours short ones. "

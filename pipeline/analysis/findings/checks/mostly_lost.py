@@ -3,17 +3,13 @@
 from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.error_table import IS_BROKEN, error_rows
-from pipeline.analysis.findings.exclusions import IS_ATTEMPT
+from pipeline.analysis.error_table import error_rows
 from pipeline.analysis.findings.finding import Finding, Severity, describe_causes, share
+from pipeline.analysis.predicates import IS_ATTEMPT, IS_BROKEN, IS_STALE
 from pipeline.stages.lost_rollouts import advice_on_stale, advice_on_timeouts
 from pipeline.stages.totals import is_most
 
-_PREDICATES = {
-    "stale": "decision in ('discarded', 'off_policy')",
-    "timed_out": "ending = 'timeout'",
-    "broken": IS_BROKEN,
-}
+_PREDICATES = {"stale": IS_STALE, "timed_out": "ending = 'timeout'", "broken": IS_BROKEN}
 
 
 def find(database: Database) -> Iterator[Finding]:

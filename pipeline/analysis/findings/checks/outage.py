@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.error_table import IS_BROKEN
 from pipeline.analysis.findings.chance import beyond_chance
 from pipeline.analysis.findings.finding import Finding, Rows, Severity, describe_causes, share, within
+from pipeline.analysis.predicates import IS_BROKEN, IS_COUNTED
 from pipeline.analysis.sql_text import equals
 from pipeline.stages.error_kinds import failure_causes
 from pipeline.wording import describe_record
@@ -57,7 +57,7 @@ class _Stretch:
 
 def _numbered_failures(decisions: pl.LazyFrame) -> pl.DataFrame:
     """The failures, each with its number among its run's counted records (`seen`), and its run's totals."""
-    counted = decisions.filter(pl.col("eval_outcome").is_not_null())
+    counted = decisions.filter(pl.sql_expr(IS_COUNTED))
     records = counted.select("run_id", "position", broken=pl.sql_expr(IS_BROKEN)).collect()
     totals = records.group_by("run_id").agg(records_in_run=pl.len(), failures_in_run=pl.col("broken").sum())
     seen = pl.int_range(pl.len())
@@ -66,20 +66,23 @@ def _numbered_failures(decisions: pl.LazyFrame) -> pl.DataFrame:
 
 
 def _stretches(decisions: pl.LazyFrame) -> list[_Stretch]:
-    """Between each two recoveries, the stretch with the best score: 2 for a failure, and -1 for any other record."""
+    """In each burst of failures, the stretch with the best score: 2 for a failure, and -1 for any other record."""
     seen = pl.col("seen")
-    spell = ["run_id", "spell"]
+    follows_a_recovery = seen.diff().fill_null(0) > _RECOVERY
+    burst = ["run_id", "burst"]
+    # The rows are failures, so of the `seen` records before one, `number` failed.
     number = pl.int_range(pl.len())
     score = 3 * number - seen
+    # The best stretch ends where the score is furthest above its lowest so far, and starts at that lowest point.
     gain = pl.col("gain")
     end = gain.arg_max()
     start = ((gain == 0) & (number <= end)).arg_true().last()
     best = (
         _numbered_failures(decisions)
-        .with_columns(spell=(seen.diff().fill_null(0) > _RECOVERY).cum_sum().over("run_id"))
-        .filter(pl.len().over(spell) >= _FEWEST_FAILURES)
-        .with_columns(gain=(score - score.cum_min()).over(spell))
-        .group_by(spell)
+        .with_columns(burst=follows_a_recovery.cum_sum().over("run_id"))
+        .filter(pl.len().over(burst) >= _FEWEST_FAILURES)
+        .with_columns(gain=(score - score.cum_min()).over(burst))
+        .group_by(burst)
         .agg(
             pl.col("records_in_run", "failures_in_run").first(),
             first=pl.col("position").get(start),
@@ -90,7 +93,7 @@ def _stretches(decisions: pl.LazyFrame) -> list[_Stretch]:
         .filter(pl.col("failures") >= _FEWEST_FAILURES)
         .sort("failures", "first", descending=[True, False])
     )
-    return [_Stretch(**row) for row in best.drop("spell").iter_rows(named=True)]
+    return [_Stretch(**row) for row in best.drop("burst").iter_rows(named=True)]
 
 
 def _finding(decisions: pl.LazyFrame, stretch: _Stretch, *, trains_on_errors: bool) -> Finding:

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, share
+from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.analysis.sql_text import one_of
 from pipeline.vocabulary import code_of
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_COUNTED
+from pipeline.analysis.sql_text import union
 from pipeline.wording import command
 
 _FEWEST_ATTEMPTS = 4
 # A crash says nothing of the task, but an attempt that ran out of time did not solve it.
-_IS_TRY = "(eval_reward is not null or (eval_outcome is not null and ending = 'timeout')) and task_id is not null"
+_IS_TRY = f"(eval_reward is not null or ({IS_COUNTED} and ending = 'timeout')) and task_id is not null"
 _TASK = "(coalesce(environment, ''), task_id)"
 
 
@@ -47,6 +49,9 @@ _OUTCOMES = (
 
 @dataclass(frozen=True)
 class _Settled:
+    """How many of the tasks always have the outcome with this word."""
+
+    word: str
     tasks: int
     settled: int
     examples: list[str] | None
@@ -61,14 +66,29 @@ class _Settled:
         return self.settled >= self.tasks / 2 or (self.settled >= self.tasks / 10 and beyond_chance)
 
 
-def _tasks(outcome: _Outcome) -> str:
-    """The tasks that some model has tried often enough, with all models' `attempts` and those that were `hits`."""
+def _tasks_query() -> str:
+    """The tasks that some model has tried often enough, with all models' `attempts`.
+
+    For each outcome, the column named by its word has the attempts that went that way.
+    """
+    counts = ", ".join(f"count(*) filter ({each.predicate}) as {each.word}" for each in _OUTCOMES)
+    sums = ", ".join(f"sum({each.word}) as {each.word}" for each in _OUTCOMES)
     return f"""
-        select environment, task_id, sum(tries) as attempts, sum(alike) as hits
+        select environment, task_id, sum(tries) as attempts, {sums}
         from (
-            select environment, task_id, count(*) as tries, count(*) filter ({outcome.predicate}) as alike
+            select environment, task_id, count(*) as tries, {counts}
             from decisions where {_IS_TRY} group by environment, task_id, model)
         group by environment, task_id having max(tries) >= {_FEWEST_ATTEMPTS}"""
+
+
+def _settled_query(outcome: _Outcome) -> str:
+    """One `_Settled`, from the rows of `_tasks_query`, which are called `tried`."""
+    hits = outcome.word
+    return f"""
+        select '{outcome.word}' as word, count(*) as tasks, count(*) filter ({hits} = attempts) as settled,
+            min(distinct task_id, 3) filter ({hits} = attempts) as examples,
+            sum(pow((select sum({hits}) / sum(attempts) from tried), attempts)) as by_chance
+        from tried"""
 
 
 def _finding(database: Database, outcome: _Outcome, found: _Settled) -> Finding:
@@ -86,21 +106,15 @@ def _finding(database: Database, outcome: _Outcome, found: _Settled) -> Finding:
         ),
         next_step=f"{advice} The command below lists such tasks in a file that exclude_tasks reads.",
         severity=Severity.WASTEFUL,
-        where=f"{_IS_TRY} and {_TASK} in (select {_TASK} from ({_tasks(outcome)}) where hits = attempts)",
+        where=f"{_IS_TRY} and {_TASK} in (select {_TASK} from ({_tasks_query()}) where {outcome.word} = attempts)",
         command=command("sql", database.run.path, query, "--out", f"{outcome.word}_solved.parquet"),
     )
 
 
 def find(database: Database) -> Iterator[Finding]:
     """Whether many tasks are settled. One that any run or model ends differently is not."""
+    query = f"with tried as materialized ({_tasks_query()}) {union(map(_settled_query, _OUTCOMES))}"
+    by_word = {found.word: found for found in database.rows_as(_Settled, query)}
     for outcome in _OUTCOMES:
-        found = database.row_as(
-            _Settled,
-            f"""with tried as ({_tasks(outcome)})
-            select count(*) as tasks, count(*) filter (hits = attempts) as settled,
-                min(distinct task_id, 3) filter (hits = attempts) as examples,
-                sum(pow((select sum(hits) / sum(attempts) from tried), attempts)) as by_chance
-            from tried""",
-        )
-        if found.is_many:
-            yield _finding(database, outcome, found)
+        if by_word[outcome.word].is_many:
+            yield _finding(database, outcome, by_word[outcome.word])

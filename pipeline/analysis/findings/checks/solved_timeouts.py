@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, share
+from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.stages.lost_rollouts import advice_on_solved_timeouts
 
 _IS_TIMEOUT = f"{IS_COUNTED} and ending = 'timeout'"

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from pipeline.analysis.database import Database
-from pipeline.analysis.findings.finding import IS_COUNTED, Finding, Severity, describe_causes
+from pipeline.analysis.findings.finding import Finding, Severity, describe_causes
+from pipeline.analysis.predicates import IS_COUNTED
 from pipeline.analysis.sql_text import equals
 from pipeline.config.policy_sections import FailureLimit
 from pipeline.stages.error_kinds import failure_causes

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.chance import stands_out
-from pipeline.analysis.findings.exclusions import IS_ATTEMPT, IS_LEFT_OUT
 from pipeline.analysis.findings.finding import Finding, Severity, share
+from pipeline.analysis.predicates import IS_ATTEMPT, IS_LEFT_OUT
 from pipeline.analysis.sql_text import one_of
 from pipeline.wording import command
 
@@ -34,8 +34,8 @@ def _uneven(database: Database, plural_noun: str, name: str, column: str) -> Ite
             select *, sum(records) over () as all_records, sum(left_out) over () as all_left_out,
                 count(*) over () as parts
             from (
-                select {name} as name, count(*) as records, count(*) filter ({IS_LEFT_OUT}) as left_out
-                from decisions where {IS_ATTEMPT} group by environment, {column}))
+                select {name} as name, sum(attempts) as records, sum(lost) as left_out
+                from attempts_by_task group by environment, {column}))
         where name is not null and left_out / records > 1.1 * all_left_out / all_records
         order by left_out / records * sqrt(left_out) desc, name limit {_MOST_TESTED}""",
     )
@@ -61,5 +61,11 @@ def _uneven(database: Database, plural_noun: str, name: str, column: str) -> Ite
 
 def find(database: Database) -> Iterator[Finding]:
     """The environments, and the tasks, that lose a far larger share than the rest."""
+    # Both questions are answered from one pass over the decisions.
+    database.rows(
+        f"""create or replace table attempts_by_task as
+        select environment, task_id, count(*) as attempts, count(*) filter ({IS_LEFT_OUT}) as lost
+        from decisions where {IS_ATTEMPT} group by environment, task_id"""
+    )
     yield from _uneven(database, "environments", "environment", "environment")
     yield from _uneven(database, "tasks", "if(environment is null, task_id, environment || '/' || task_id)", "task_id")
