@@ -40,6 +40,8 @@ def _supported_type(dtype: Any) -> Any:
         return pa.large_list(_supported_field(dtype.value_field))
     if pa.types.is_run_end_encoded(dtype):
         return _supported_type(dtype.value_type)
+    if isinstance(dtype, pa.BaseExtensionType) and _supported_type(dtype.storage_type) != dtype.storage_type:
+        return _supported_type(dtype.storage_type)
     if pa.types.is_dictionary(dtype) and _supported_type(dtype.value_type) != dtype.value_type:
         return _supported_type(dtype.value_type)
     return dtype

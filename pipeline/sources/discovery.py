@@ -12,7 +12,7 @@ from pipeline import storage
 from pipeline.errors import Refused, did_you_mean
 from pipeline.sources.files import KINDS, InputFile, Kind, suffixes
 from pipeline.sources.folder_fields import FolderValue, fields_in, with_pattern_values
-from pipeline.sources.importers import registry
+from pipeline.sources.importers import Listing, registry
 from pipeline.sources.path_expansion import Expansion, NoFiles, expand
 from pipeline.sources.tasks import FileSummary
 from pipeline.wording import setting
@@ -158,6 +158,17 @@ def _by_kind(expansions: Sequence[Expansion], names: _Names, format: str, forced
     return found
 
 
+def _empty_folders(expansions: Sequence[Expansion], names: _Names) -> list[InputFile]:
+    """Each empty folder once, as an empty file that an importer may claim."""
+    stamps = {entry.path: entry.stamp for each in expansions for entry in each.empty_folders}
+    folders = [
+        InputFile(path, names.source(path), 0, stamp, "json", folder_fields=tuple(names.fields(path).items()))
+        for path, stamp in stamps.items()
+    ]
+    extra_paths = _extra_paths(folders)
+    return [folder for folder in folders if folder.source not in extra_paths]
+
+
 def discover(
     paths: Sequence[str],
     format: str = "auto",
@@ -175,10 +186,12 @@ def discover(
     extra_paths = _extra_paths(found.readable) | _extra_paths(found.others)
     readable = [file for file in found.readable if file.source not in extra_paths]
     others = [file for file in found.others if file.source not in extra_paths]
-    left_out = done_with([*readable, *others])
+    empty_folders = _empty_folders(expansions, names)
+    left_out = done_with([*readable, *others, *empty_folders])
     readable = [file for file in readable if file.source not in left_out]
     others = [file for file in others if file.source not in left_out]
-    listing = registry.select(readable, others, format)
+    empty_folders = [folder for folder in empty_folders if folder.source not in left_out]
+    listing = registry.select(Listing(readable, others, empty_folders), format)
     files = sorted(listing.files, key=lambda file: natural_order(file.path))
     passed_over = {names.source(folder): why for each in expansions for folder, why in each.left_out.items()}
     passed_over |= found.reasons | extra_paths | listing.passed_over
@@ -201,6 +214,11 @@ def refuse_if_changed(files: Iterable[InputFile]) -> None:
         try:
             now = storage.stat(file.path)
         except FileNotFoundError:
+            if os.path.islink(file.path):
+                raise Refused(
+                    f"{file.source} is a link to {os.readlink(file.path)}, which does not exist. "
+                    "Put that file back, or remove the link."
+                ) from None
             change = "was removed"
         else:
             if now.stamp == file.stamp:

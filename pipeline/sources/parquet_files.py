@@ -1,10 +1,12 @@
 """What takes PyArrow to read of a Parquet file: its footer, large row groups, and types that Polars lacks."""
 
+from base64 import b64decode
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline import storage
@@ -43,6 +45,15 @@ def _has_unsupported_encodings(footer: Any) -> bool:
     return not all(_PLAIN_ENCODINGS.issuperset(chunk.encodings) for chunk in chunks)
 
 
+def _declares_unsupported_types(footer: Any) -> bool:
+    """Polars goes by the writer's Arrow schema, also where PyArrow doesn't, as for the zone of an INT96 time."""
+    stored = (footer.metadata or {}).get(b"ARROW:schema")
+    if stored is None:
+        return False
+    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored)))
+    return bool(supported_schema(schema) != schema)
+
+
 def polars_can_read(path: str, source: str) -> bool:
     """Whether Polars has all of a file's types and encodings. It would panic at some others, and print that it did."""
     with storage.open_raw(path) as file:
@@ -53,7 +64,9 @@ def polars_can_read(path: str, source: str) -> bool:
             raise Refused(f"{source} has {count} columns named {name}. Rename or remove all but one.")
     if "//" in path.removeprefix("s3://") and storage.is_remote(path):  # Polars' own S3 client can't ask for it.
         return False
-    return supported_schema(schema) == schema and not _has_unsupported_encodings(footer)
+    if _declares_unsupported_types(footer) or _has_unsupported_encodings(footer):
+        return False
+    return bool(supported_schema(schema) == schema)
 
 
 def _size_in_memory(column: Any) -> int:

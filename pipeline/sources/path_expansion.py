@@ -31,6 +31,8 @@ class Expansion:
     is_single_file: bool = False
     # By path: the folders that were left out, and why.
     left_out: dict[str, str] = field(default_factory=dict)
+    # One of these may be all that a trial left.
+    empty_folders: list[storage.Entry] = field(default_factory=list)
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
@@ -85,7 +87,7 @@ def _below(given: str, root: str, pattern: list[str]) -> Expansion:
         left_out[folder] = "a folder whose name starts with _"
         return True
 
-    entries = list(storage.walk(root, is_left_out))
+    entries = list(storage.walk(root, is_left_out, empty_folders=True))
     runs = _run_folders(entries)
     if root in runs and not pattern:
         raise Refused(f"input.path={given} is a run folder. Give the rollouts that it was made from.")
@@ -95,9 +97,11 @@ def _below(given: str, root: str, pattern: list[str]) -> Expansion:
     entries = [entry for entry in entries if not entry.path.startswith(inside_runs)]
     if pattern:
         entries = [entry for entry in entries if _matches(_parts_below(root, entry.path), pattern)]
-        if not entries:
-            raise NoFiles(f"input.path={given} matches no file. Check the pattern.")
-    return Expansion(root, entries, left_out=left_out)
+    files = [entry for entry in entries if not storage.is_folder_entry(entry.path)]
+    if pattern and not files:
+        raise NoFiles(f"input.path={given} matches no file. Check the pattern.")
+    empty_folders = [entry for entry in entries if storage.is_folder_entry(entry.path)]
+    return Expansion(root, files, left_out=left_out, empty_folders=empty_folders)
 
 
 def expand(given: str) -> Expansion:

@@ -31,6 +31,11 @@ def is_remote(path: str) -> bool:
     return path.startswith("s3://")
 
 
+def is_folder_entry(path: str) -> bool:
+    """Whether a path names a local folder as `walk` does an empty one. `stat` and reading take it for an empty file."""
+    return path.endswith("/") and not is_remote(path)
+
+
 def absolute(path: str) -> str:
     """A path as a user gave it, in full. Refuses any URL but s3://, which would otherwise become a local folder."""
     if is_remote(path):
@@ -54,6 +59,8 @@ def stat(path: str) -> Entry:
     if is_remote(path):
         return cast(Entry, _s3().stat(path))
     found = os.stat(path)
+    if is_folder_entry(path):
+        return Entry(path, 0, str(found.st_ino))
     return Entry(path, found.st_size, f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}")
 
 
@@ -79,10 +86,13 @@ def exists(path: str) -> bool:
     return True
 
 
-def walk(folder: str, is_left_out: Callable[[str], bool] = lambda folder: False) -> Iterator[Entry]:
+def walk(
+    folder: str, is_left_out: Callable[[str], bool] = lambda folder: False, *, empty_folders: bool = False
+) -> Iterator[Entry]:
     """Every file below a folder, but for hidden ones and those in a folder whose path `is_left_out`.
 
     Links are followed unless they lead back up, so a file may come by several paths. A broken link comes as a file.
+    With `empty_folders`, so does each empty local folder, with a slash at the end of its path.
     """
     if is_remote(folder):
         for entry in _s3().walk(folder):
@@ -91,7 +101,8 @@ def walk(folder: str, is_left_out: Callable[[str], bool] = lambda folder: False)
             if not any(part.startswith(".") for part in parts) and not any(map(is_left_out, islice(above, 1, None))):
                 yield entry
     else:
-        yield from _walk_local(folder, is_left_out, ())
+        entries = _walk_local(folder, is_left_out, ())
+        yield from (entry for entry in entries if empty_folders or not is_folder_entry(entry.path))
 
 
 def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[str, ...]) -> Iterator[Entry]:
@@ -99,7 +110,10 @@ def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[st
     real = os.path.join(os.path.realpath(folder), "")
     if any(path.startswith(real) for path in above):
         return
-    for name in sorted(os.listdir(folder)):
+    names = sorted(os.listdir(folder))
+    if above and not names:
+        yield stat(f"{folder}/")
+    for name in names:
         path = os.path.join(folder, name)
         if name.startswith("."):
             continue
@@ -114,7 +128,9 @@ def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[st
 
 def open_raw(path: str) -> io.RawIOBase:
     """Open a file for reading, without a buffer."""
-    return cast(io.RawIOBase, _s3().Reader(path)) if is_remote(path) else io.FileIO(path)
+    if is_remote(path):
+        return cast(io.RawIOBase, _s3().Reader(path))
+    return io.FileIO(os.devnull if is_folder_entry(path) else path)
 
 
 def _read_at(file: io.RawIOBase, offset: int, buffer: memoryview) -> int:

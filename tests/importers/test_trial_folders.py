@@ -199,3 +199,44 @@ def test_what_a_run_writes_when_it_ends_changes_no_trial_s_fingerprint(cli, copy
     cli("run", "input.path=input", "output.dir=out")
     write_json(path, read_json(path) | {"end_time": "2027-01-01", "accuracy": 0.25})
     assert "already there" in cli("run", "input.path=input", "output.dir=out").out
+
+
+@pytest.mark.parametrize(("finished_at", "decision"), [("2026-01-01T00:00:00", "error"), (None, "pending")])
+def test_a_harbor_trial_that_left_only_folders_is_a_record(cli, run, finished_at, decision):
+    write_json("job/result.json", {"id": "first", "n_total_trials": 3, "stats": {}, "finished_at": finished_at})
+    harbor_trial(0)
+    for folder in ("sort__0/artifacts", "sort__1", "sort__2/agent", "sort__2/verifier", "notes"):
+        Path("job", folder).mkdir(parents=True)
+    Path("job/latest").symlink_to("sort__1")
+    result = run("job")
+    assert result.column("decision") == ["admitted", decision, decision]
+    assert list(result.manifest["passed_over"]) == ["result.json"]
+    cli("run", "input.path=job", "output.dir=again")
+    assert "already there" in cli("run", "input.path=job", "output.dir=again").out
+    names = cli("sql", "again", "select trial_name from records", "--format=csv").out.split()
+    assert names == ["trial_name", "sort__0", "sort__1", "sort__2"]
+
+
+def test_a_terminal_bench_trial_that_left_only_folders_is_a_record(run, copy):
+    folder = copy("terminal_bench") / "run"
+    write_json(folder / "run_metadata.json", read_json(folder / "run_metadata.json") | {"end_time": "2026-02"})
+    (folder / "zip/zip.1-of-3.run/panes").mkdir(parents=True)
+    assert run("input").by("task_id", "decision")["zip"] == "error"
+
+
+def test_a_series_follows_trials_from_their_empty_folders(cli):
+    def night():
+        cli("run", "input.path=job", "output.dir=out", "output.incremental=true")
+        return cli("sql", "out", "select decision from decisions order by 1", "--format=csv").out.split()[1:]
+
+    summary = {"id": "first", "n_total_trials": 3, "stats": {}}
+    write_json("job/result.json", summary)
+    harbor_trial(0)
+    Path("job/sort__1").mkdir()
+    Path("job/sort__2").mkdir()
+    assert night() == ["admitted", "pending", "pending"]
+    start_harbor_trial(1)
+    assert night() == ["admitted", "pending", "pending"]
+    harbor_trial(1)
+    write_json("job/result.json", summary | {"finished_at": "2026-01-01T00:00:00"})
+    assert night() == night() == ["admitted", "admitted", "error"]

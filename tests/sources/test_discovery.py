@@ -93,3 +93,9 @@ def test_an_unknown_scheme_is_refused(cli, key, url):
     given = {"input.path": "in.jsonl", "output.dir": "out", key: url}
     assert "s3://" in refusal(cli("run", *map("=".join, given.items())))
     assert os.listdir() == ["in.jsonl"]
+
+
+def test_a_broken_link_to_an_input_is_named(cli):
+    write_jsonl("in/a.jsonl", [record()])
+    os.symlink("unmounted/b.jsonl", "in/b.jsonl")
+    assert "b.jsonl is a link to unmounted/b.jsonl" in refusal(cli("run", "input.path=in"))

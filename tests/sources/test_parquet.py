@@ -92,3 +92,17 @@ def test_an_encoding_that_polars_lacks(cli, encoding):
 def test_two_columns_of_one_name_are_no_damage(cli):
     pq.write_table(table_with("half", "half"), "in.parquet")
     assert "2 columns named half" in refusal(cli("run", "input.path=in.parquet", "output.dir=out"))
+
+
+@pytest.mark.parametrize("name", ["offset", "nested_offset"])
+def test_a_time_with_an_offset_in_the_layout_for_spark(cli, name):
+    pq.write_table(table_with(name), "in.parquet", flavor="spark")
+    assert cli("run", "input.path=in.parquet", "output.dir=out", "output.format=jsonl").code == 0
+    assert "2026-01-01T12:00" in str(admitted("out")[0][name])
+
+
+def test_an_extension_type_around_one_that_polars_lacks(cli):
+    times = pa.ExtensionArray.from_storage(pa.opaque(INDIA, "moment", "demo"), pa.array([NOON, None], INDIA))
+    pq.write_table(table_with().append_column("offset", times), "in.parquet")
+    cli("run", "input.path=in.parquet", "output.dir=out")
+    assert_handed_over(open_run("out").batches(), ["offset"])

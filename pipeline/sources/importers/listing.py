@@ -17,10 +17,14 @@ from pipeline.vocabulary import Record
 class Listing:
     """Which files will be read, and with what hints. Importers change it in turn."""
 
-    def __init__(self, files: Sequence[InputFile], others: Sequence[InputFile]) -> None:
+    def __init__(
+        self, files: Sequence[InputFile], others: Sequence[InputFile], empty_folders: Sequence[InputFile]
+    ) -> None:
         self._files = {file.path: file for file in files}
         # Files of no kind that Admit reads, such as logs.
         self.others = list(others)
+        # These can be claimed as files can. Their paths end in a slash.
+        self.empty_folders = list(empty_folders)
         # Why each side file is not read, by source name.
         self.passed_over: dict[str, str] = {}
 

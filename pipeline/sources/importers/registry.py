@@ -60,9 +60,8 @@ def _allowed(format: str) -> list[Importer]:
     return [importer for importer in all_importers() if format in ("auto", importer.name)]
 
 
-def select(files: Sequence[InputFile], others: Sequence[InputFile], format: str) -> Listing:
-    """Have every importer look over the input. `others` are the files of no kind that Admit reads."""
-    listing = Listing(files, others)
+def select(listing: Listing, format: str) -> Listing:
+    """Have every importer look over the input, and give the listing as they leave it."""
     for importer in _allowed(format):
         importer.select(listing)
     return listing

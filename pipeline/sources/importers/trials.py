@@ -184,10 +184,10 @@ class _TrialSelection:
         return with_id or usual[-1]
 
     def _unfinished_folders(self) -> dict[str, InputFile]:
-        """The folders of trials that have no result, each with the one of its files that will stand for it."""
+        """The folders of trials that have no result, each with a file or empty folder to stand for it."""
         layout = self._layout
         candidates: dict[str, dict[str, InputFile]] = defaultdict(dict)
-        for file in (*self._listing.files, *self._listing.others):
+        for file in (*self._listing.files, *self._listing.others, *self._listing.empty_folders):
             above = list(folders_above(file.path))
             if not self._finished_folders.isdisjoint(above):
                 continue
@@ -217,8 +217,9 @@ class _TrialSelection:
         start = files.get(layout.start_files[0])
         if start is not None and layout.is_start is not None and layout.is_start(whole_object(start) or {}):
             return True
+        is_empty = "" in files
         has_trial_files = any(name in layout.start_files or name.split("/")[0] in layout.log_folders for name in files)
-        if not has_trial_files or not layout.trial_name.fullmatch(basename(folder)):
+        if not (is_empty or has_trial_files) or not layout.trial_name.fullmatch(basename(folder)):
             return False
         job_folder = self._job_folder_above(folder)
         return job_folder in self._job_folders_with_results or self._written_job_id(job_folder) is not None
