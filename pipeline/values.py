@@ -28,6 +28,11 @@ def copy_containers(value: Any) -> Any:
     return value
 
 
+def escape_surrogates(text: str) -> str:
+    """Text that can be encoded as UTF-8. Half a surrogate pair, which can't, becomes the escape that JSON uses."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def _beyond_json(value: Any) -> Any:
     simpler = plain(value)
     if simpler is not value:
@@ -42,5 +47,4 @@ def _beyond_json(value: Any) -> Any:
 def as_json(value: Any) -> str:
     """JSON text for any value: times in ISO 8601, bytes in base64, NaN as Python writes it."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_beyond_json)
-    # Half a surrogate pair has no UTF-8 form, and this spells it as JSON's own escape.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return escape_surrogates(text)

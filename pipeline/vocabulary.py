@@ -18,10 +18,12 @@ SCALAR_FIELDS = (
     "trajectory_id", "termination_reason", "reward", "status", "run_id", "environment", "step", "task_id",
     "group_id", "model", "policy_step", "token_budget", "output_tokens", "input_tokens", "error",
 )  # fmt: skip
-# Two records that agree in all of these are copies of one trajectory.
-IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
 # The whole numbers among them.
 COUNT_FIELDS = ("step", "policy_step", "token_budget", "output_tokens", "input_tokens")
+# The ids and words among them.
+TEXT_FIELDS = frozenset(SCALAR_FIELDS) - {"reward", *COUNT_FIELDS}
+# Two records that agree in all of these are copies of one trajectory.
+IDENTITY = ("trajectory_id", "run_id", "environment", "step", "task_id", "group_id", "policy_step", "token_budget")
 TOKEN_FIELDS = (
     "token_ids", "loss_mask", "logprobs", "prompt_ids", "completion_ids", "completion_mask", "sequences",
 )  # fmt: skip

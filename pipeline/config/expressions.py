@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from pipeline.errors import Refused, did_you_mean
-from pipeline.vocabulary import BUILT_IN_MEASURES, COUNT_FIELDS, DECISION_COLUMNS, SCALAR_FIELDS
+from pipeline.vocabulary import BUILT_IN_MEASURES, DECISION_COLUMNS, SCALAR_FIELDS, TEXT_FIELDS
 from pipeline.wording import setting
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ _TOKEN = re.compile(
     | (?P<decimal>(?:\d+\.\d*+|\.\d++)(?!e))""",
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
-_TEXT_FIELDS = frozenset(SCALAR_FIELDS) - {"reward", *COUNT_FIELDS}
 _EXAMPLES = {"predicate": "output_tokens < 4000", "number": "0.5 * reward + 0.1"}
 
 
@@ -57,7 +56,7 @@ class Expression:
         for name in self.fields:
             if name not in SCALAR_FIELDS and name not in other_fields and not name.startswith(COMPONENT_PREFIX):
                 raise Refused(f"{self.key} uses {name}, {_why_unknown(name, other_fields, keep, measures)}")
-        guessed_types = {name: pl.String() if name in _TEXT_FIELDS else pl.Float64() for name in self.fields}
+        guessed_types = {name: pl.String() if name in TEXT_FIELDS else pl.Float64() for name in self.fields}
         self.refuse_if_it_spans_records(pl.Schema(guessed_types))
 
     def refuse_if_it_spans_records(self, types: "pl.Schema") -> None:

@@ -19,7 +19,7 @@ def is_sidechain(step: Record) -> bool:
 
 def is_model_turn(step: Record) -> bool:
     """Whether a step is a reply of the model, as opposed to the user's turn or a logged tool result."""
-    return step["source"] == "agent" and not _is_echo(step)
+    return step["source"] == "agent" and not _is_logged_result(step)
 
 
 def usage_of(steps: Iterable[Record]) -> list[CallUsage]:
@@ -35,7 +35,7 @@ def usage_of(steps: Iterable[Record]) -> list[CallUsage]:
 
 def to_messages(steps: Sequence[Record]) -> list[Message]:
     """The main agent's conversation: without sub-agents' steps, and with nothing as the model's but what it wrote."""
-    conversation = _Conversation(logs_results_apart=any(map(_is_echo, steps)))
+    conversation = _Conversation(results_are_steps=any(map(_is_logged_result, steps)))
     for step in steps:
         if not is_sidechain(step) and not _is_log_line(step):
             conversation.add(step)
@@ -47,7 +47,7 @@ def _results(step: Record) -> list[Record]:
     return results
 
 
-def _is_echo(step: Record) -> bool:
+def _is_logged_result(step: Record) -> bool:
     """One logger writes each tool result as an agent's step, whose message is its own observation."""
     results = _results(step)
     if step["source"] != "agent" or step.get("tool_calls"):
@@ -64,7 +64,7 @@ def _is_log_line(step: Record) -> bool:
     return refers_to_sub_agent or "context_management" in (step.get("extra") or {})
 
 
-def _own_words(step: Record, calls: list[ToolCall]) -> Content:
+def _written_content(step: Record, calls: list[ToolCall]) -> Content:
     """A step must have a message, so for a bare call some loggers write a placeholder or the call's result."""
     said = step["message"]
     if calls and isinstance(said, str):
@@ -78,13 +78,13 @@ def _own_words(step: Record, calls: list[ToolCall]) -> Content:
 class _Conversation:
     """Messages so far, and the calls of the model's last turn that have no result yet."""
 
-    def __init__(self, *, logs_results_apart: bool) -> None:
+    def __init__(self, *, results_are_steps: bool) -> None:
         self.messages: list[Message] = []
         self._unanswered: list[ToolCall] = []
-        self._logs_results_apart = logs_results_apart
+        self._results_are_steps = results_are_steps
 
     def add(self, step: Record) -> None:
-        if not _is_echo(step):
+        if not _is_logged_result(step):
             self._add_turn(step)
         results = _results(step)
         # terminus-2 runs all of a turn's commands, and then reads the terminal once.
@@ -100,10 +100,10 @@ class _Conversation:
     def _add_turn(self, step: Record) -> None:
         calls = to_tool_calls(step.get("tool_calls"))
         role = "assistant" if step["source"] == "agent" else step["source"]
-        turn = message(role, _own_words(step, calls), reasoning=step.get("reasoning_content"), tool_calls=calls)
+        turn = message(role, _written_content(step, calls), reasoning=step.get("reasoning_content"), tool_calls=calls)
         # Such a logger also gives each of a turn's parallel calls a step of its own.
         follows_call = bool(self._unanswered) and self.messages[-1]["role"] == "assistant"
-        if self._logs_results_apart and follows_call and calls:
+        if self._results_are_steps and follows_call and calls:
             self.messages.append(merged(self.messages.pop(), turn))
             self._unanswered += calls
         else:

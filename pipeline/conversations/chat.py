@@ -63,7 +63,8 @@ def to_tool_calls(calls: Any) -> list[ToolCall]:
 
 def _tool_call(call: Mapping[str, Any]) -> ToolCall:
     call_id = call.get("id") or call.get("tool_call_id")
-    if custom := call.get("custom"):  # Its input is free text.
+    custom = call.get("custom")
+    if custom:  # Its input is free text.
         return tool_call(call_id, custom["name"], {"input": custom.get("input")})
     function = call.get("function")
     named = function if isinstance(function, Mapping) else call

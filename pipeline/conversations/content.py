@@ -72,7 +72,8 @@ def _standard_part(part: Part) -> Part:
     """Text and images in OpenAI's chat form. Any other part stays as it is, less the nulls that a table gave it."""
     if part["type"] in _TEXT_TYPES:
         return {"type": "text", "text": as_text(part.get("text") or part.get("refusal") or "")}
-    if url := _image_url(part):
+    url = _image_url(part)
+    if url:
         return {"type": "image_url", "image_url": {"url": url}}
     return {name: value for name, value in part.items() if value is not None}
 

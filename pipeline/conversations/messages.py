@@ -97,7 +97,8 @@ def message(
     made: Message = {"role": role, "content": content}
     if reasoning:
         made["reasoning_content"] = reasoning
-    if calls := list(tool_calls):
+    calls = list(tool_calls)
+    if calls:
         made["tool_calls"] = calls
     if tool_call_id:
         made["tool_call_id"] = tool_call_id

@@ -7,7 +7,7 @@ from pipeline.conversations.sequences import TokenSequence
 
 
 @dataclass
-class _Growing:
+class _OpenSequence:
     token_ids: list[int] = field(default_factory=list)
     loss_mask: list[float] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)
@@ -18,8 +18,8 @@ class SequenceBuilder:
 
     def __init__(self) -> None:
         # The one that was added to most recently is last.
-        self._recent: list[_Growing] = []
-        self._in_order: list[_Growing] = []
+        self._recent: list[_OpenSequence] = []
+        self._in_order: list[_OpenSequence] = []
         self._has_logprobs = False
 
     def add_prompt(self, prompt_ids: Sequence[int]) -> None:
@@ -67,7 +67,7 @@ class SequenceBuilder:
         ]
 
     def _start(self) -> None:
-        self._in_order.append(_Growing())
+        self._in_order.append(_OpenSequence())
         self._recent.append(self._in_order[-1])
 
     def _extend(self, token_ids: Sequence[int], mask: int, logprobs: Sequence[float | None]) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
-from pipeline.values import as_json, plain
+from pipeline.values import as_json, escape_surrogates, plain
 from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, Record
 
 # None stands for a field that has no one type.
@@ -113,7 +113,7 @@ def _arrow_type(dtype: pl.DataType) -> Any:
 
 
 def _column_name(field: Any) -> str:
-    return str(field).encode(errors="backslashreplace").decode()
+    return escape_surrogates(str(field))
 
 
 def _json_text(values: Iterable[Any]) -> pl.Series:
@@ -213,7 +213,7 @@ def _value_as_text(value: Any) -> str | None:
         return str(int(value)) if is_whole else repr(value).replace("e-0", "e-")
     if isinstance(value, bool | dict | list):
         value = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str, sort_keys=True)
-    return str(value).encode(errors="backslashreplace").decode()
+    return escape_surrogates(str(value))
 
 
 def deciding_column(values: list[Any]) -> pl.Series:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from pipeline.errors import Refused
 from pipeline.sources.files import InputFile
-from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, SCALAR_FIELDS, Record
+from pipeline.vocabulary import ADDED_COLUMNS, COUNT_FIELDS, TEXT_FIELDS, Record
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,12 +21,11 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
 # What Spark, PyArrow and Polars name the folder of a null.
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_IDS_AND_WORDS = frozenset(SCALAR_FIELDS) - {"reward", *COUNT_FIELDS}
 
 
 def _typed(name: str, text: str) -> FolderValue:
-    """A number or boolean only if it is written as one would be again: 007 and 3.10 stay text."""
-    if name in _IDS_AND_WORDS:
+    """A number or boolean only if writing that value would give the same text: 007 and 3.10 stay text."""
+    if name in TEXT_FIELDS:
         return text
     if _INTEGER.fullmatch(text) or (name in COUNT_FIELDS and re.fullmatch("[0-9]{1,18}", text)):
         return int(text)
@@ -35,18 +34,25 @@ def _typed(name: str, text: str) -> FolderValue:
     return {"true": True, "false": False}.get(text, text)
 
 
+def _step_in(name: str) -> dict[str, FolderValue]:
+    found = _STEP.fullmatch(name)
+    return {"step": int(found[1])} if found else {}
+
+
+def _partition_in(folder: str) -> dict[str, FolderValue]:
+    found = _PARTITION.fullmatch(folder)
+    if not found or found[2] == _NULL:
+        return {}
+    name = f"input_{found[1]}" if found[1] in ADDED_COLUMNS else found[1]
+    return {name: _typed(name, unquote(found[2], errors="backslashreplace"))}
+
+
 def fields_in(folders: Sequence[str], file_name: str) -> dict[str, FolderValue]:
     """The fields that some nested folders' names and a file's name give. Where two give one field, the inner counts."""
     fields: dict[str, FolderValue] = {}
     for folder in folders:
-        if step := _STEP.fullmatch(folder):
-            fields["step"] = int(step[1])
-        elif (partition := _PARTITION.fullmatch(folder)) and partition[2] != _NULL:
-            name = f"input_{partition[1]}" if partition[1] in ADDED_COLUMNS else partition[1]
-            fields[name] = _typed(name, unquote(partition[2], errors="backslashreplace"))
-    if step := _STEP.fullmatch(file_name.partition(".")[0]):
-        fields["step"] = int(step[1])
-    return fields
+        fields |= _step_in(folder) or _partition_in(folder)
+    return fields | _step_in(file_name.partition(".")[0])
 
 
 def pattern_values(pattern: str, file: InputFile) -> dict[str, str | None]:

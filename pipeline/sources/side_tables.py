@@ -17,7 +17,7 @@ from pipeline.sources.request import Request
 from pipeline.sources.scan import start_scan
 
 # The readers' remedies that are settings for the rollouts, and what to do about one of these files instead.
-_OWN_WORDS = {
+_REWORDINGS = {
     "input.path": "{setting}",
     "rollout files": "tables",
     "Say what it is, as in input.format=jsonl": "End its name in .csv, .jsonl, .json or .parquet",
@@ -27,20 +27,20 @@ _OWN_WORDS = {
 
 
 @contextmanager
-def _naming(setting: str) -> Iterator[None]:
+def _reworded_for(setting: str) -> Iterator[None]:
     """The readers' messages are about `input.path`. These files came by another setting."""
     try:
         yield
     except Refused as refusal:
         message = str(refusal)
-        for theirs, ours in _OWN_WORDS.items():
-            message = message.replace(theirs, ours.format(setting=setting))
+        for original, replacement in _REWORDINGS.items():
+            message = message.replace(original, replacement.format(setting=setting))
         raise Refused(message if setting in message else f"{setting}: {message}") from None
 
 
 def find_files(setting: str, paths: Sequence[str]) -> list[InputFile]:
     """The files at these paths, folders or patterns."""
-    with _naming(setting):
+    with _reworded_for(setting):
         return discover(paths).files
 
 
@@ -55,7 +55,7 @@ def read_tables(setting: str, files: Sequence[InputFile], request: Request) -> l
     """The requested raw columns, with `source` and `row`, in parts. Raises `Refused` if a row can't be read."""
     if not files:
         return []
-    with _naming(setting), TemporaryDirectory(prefix="admit-") as scratch, closing(LocalEngine(1)) as engine:
+    with _reworded_for(setting), TemporaryDirectory(prefix="admit-") as scratch, closing(LocalEngine(1)) as engine:
         # Each file is a part of its own, so that a column which it lacks is not taken for nulls.
         scans = (start_scan([file], request, engine, scratch, payload=False) for file in files)
         parts = [

@@ -17,6 +17,14 @@ class SourceRow(NamedTuple):
     value: Record | Unreadable
 
 
+class Termination(NamedTuple):
+    """How a rollout ended: its tool's own reason, the ending that this means, and any error text."""
+
+    reason: str | None
+    ending: Ending | None
+    error: str | None = None
+
+
 class Converted(NamedTuple):
     """A record, and the ending that its tool's reason means. None leaves that to the built-in vocabularies."""
 

@@ -14,7 +14,7 @@ from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Im
 from pipeline.sources.importers.ids import is_uuid, run_id_from
 from pipeline.sources.importers.inspect_archive import open_archive
 from pipeline.sources.importers.listing import plain_name
-from pipeline.sources.importers.rows import SourceRow, items_of
+from pipeline.sources.importers.rows import SourceRow, Termination, items_of
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 from pipeline.wording import setting
@@ -86,11 +86,6 @@ class Inspect(Importer):
                 yield from _Log(context, each.value).read(items_of(each.value, "samples"))
             else:
                 yield from _Log(context, {}).read(iter([each]))
-
-
-class _Outcome(NamedTuple):
-    reason: str
-    ending: Ending
 
 
 class _ModelCalls(NamedTuple):
@@ -198,7 +193,7 @@ def _image(part: Record) -> Record:
     return {"type": "image_url", "image_url": {"url": part["image"]}}
 
 
-def _outcome(sample: Record) -> _Outcome:
+def _outcome(sample: Record) -> Termination:
     if sample.get("invalidation"):
         reason = "invalidated"
     elif sample.get("error"):
@@ -207,11 +202,11 @@ def _outcome(sample: Record) -> _Outcome:
     elif sample.get("limit"):
         kind = sample["limit"]["type"]
         if kind == "operator" and _was_stopped_by_approver(sample):
-            return _Outcome(kind, "done")
-        return _Outcome(kind, _ENDINGS.get(kind, "truncation"))
+            return Termination(kind, "done")
+        return Termination(kind, _ENDINGS.get(kind, "truncation"))
     else:
         reason = dig(sample, "output.choices.0.stop_reason") or "completed"
-    return _Outcome(reason, _ENDINGS.get(reason, "done"))
+    return Termination(reason, _ENDINGS.get(reason, "done"))
 
 
 def _was_stopped_by_approver(sample: Record) -> bool:

@@ -14,7 +14,7 @@ from pipeline.conversations.usage import CallUsage, TokenCounts, from_sums, toke
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, Unusable, convert_each
 from pipeline.sources.importers.ids import digest, run_id_from
 from pipeline.sources.importers.listing import plain_name
-from pipeline.sources.importers.rows import SourceRow
+from pipeline.sources.importers.rows import SourceRow, Termination
 from pipeline.sources.json.text import encode, read_record
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record, ending_of
@@ -38,12 +38,6 @@ _FLAGS: dict[str, Ending] = {
 _NOT_RUN = ("cancelled", "skipped")
 # A request's `metadata` carries an agent's settings.
 _CONFIGURATION = ("instance_config", f"{_REQUEST}.metadata")
-
-
-class _Outcome(NamedTuple):
-    reason: str
-    ending: Ending
-    error: str | None = None
 
 
 class _Task(NamedTuple):
@@ -74,7 +68,7 @@ class NemoGym(Importer):
         job = _Job(context)
         if plain_name(context.file).endswith(_FAILURES):
             main_name = plain_name(context.file).removesuffix(_FAILURES) + ".jsonl"
-            rows = job.never_mended(f"{dirname(context.file.path)}/{main_name}")
+            rows = job.remaining_failures(f"{dirname(context.file.path)}/{main_name}")
         else:
             rows = context.rows
         return convert_each(rows, job.convert)
@@ -88,7 +82,7 @@ class _Job:
         self._run_id = context.run_id(NemoGym.name)
         self._tasks: dict[str, _Task] = {}
 
-    def never_mended(self, main_path: str) -> Iterator[SourceRow]:
+    def remaining_failures(self, main_path: str) -> Iterator[SourceRow]:
         """The rows of a failures file, less the attempts that a later one made good in the main file."""
         finished: set[str | None] = set()
         for line in self._context.companions.read_lines(main_path):
@@ -156,26 +150,26 @@ def _prompt(request: Record) -> list[Message]:
     return to_messages([*system, *given])
 
 
-def _outcome(rollout: Record, response: Record) -> _Outcome:
+def _outcome(rollout: Record, response: Record) -> Termination:
     """`failure_reason` is a grader's verdict, and says nothing of the ending."""
     failure = rollout.get(_FAILURE_CLASS)
     if failure:
         said = rollout.get("_ng_failure_message") or rollout.get("error")
-        return _Outcome(failure, "discarded" if failure in _NOT_RUN else "error", str(said) if said else None)
+        return Termination(failure, "discarded" if failure in _NOT_RUN else "error", str(said) if said else None)
     if response.get("error") or response.get("status") == "failed":
-        return _Outcome("failed", "error", dig(response, "error.message"))
+        return Termination("failed", "error", dig(response, "error.message"))
     for flag, ending in _FLAGS.items():
         if dig(rollout, flag) is True:
-            return _Outcome(flag.rpartition(".")[2], ending)
+            return Termination(flag.rpartition(".")[2], ending)
     if dig(response, "incomplete_details.reason") or response.get("status") == "incomplete":
-        return _Outcome(dig(response, "incomplete_details.reason") or "incomplete", "truncation")
+        return Termination(dig(response, "incomplete_details.reason") or "incomplete", "truncation")
     if rollout.get("finished_naturally") is False:
-        return _Outcome("max_turns", "truncation")
+        return Termination("max_turns", "truncation")
     if response.get("status") == "cancelled":
-        return _Outcome("cancelled", "discarded")
+        return Termination("cancelled", "discarded")
     own_reason = str(rollout.get("termination_reason"))
     own_ending = ending_of(own_reason)
-    return _Outcome(own_reason, own_ending) if own_ending else _Outcome("completed", "done")
+    return Termination(own_reason, own_ending) if own_ending else Termination("completed", "done")
 
 
 def _counts(response: Record, replies: list[Message]) -> TokenCounts:

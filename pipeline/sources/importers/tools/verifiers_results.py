@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from posixpath import dirname
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeline.conversations.chat import to_messages
 from pipeline.conversations.messages import Message, as_text, message
@@ -15,6 +15,7 @@ from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Im
 from pipeline.sources.importers.context import UNRECORDED
 from pipeline.sources.importers.ids import digest, run_id_from, run_ids
 from pipeline.sources.importers.listing import by_folder, first_records, lines_of, plain_name
+from pipeline.sources.importers.rows import Termination
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -34,11 +35,6 @@ _CONFIGURATION = ("sampling_args", "env_args", "client", "client_config")
 _NOT_METRICS = {"id", "example_id", "reward", "answer", "advantage", "generation_ms", "scoring_ms", "total_ms"}
 _BUDGETS = ("sampling_args.max_tokens", "sampling_args.max_completion_tokens", "max_tokens")
 _TOOLS = ("tool_defs", "oai_tools", "info.oai_tools")
-
-
-class _Outcome(NamedTuple):
-    reason: str | None
-    ending: Ending | None
 
 
 class VerifiersResults(Importer):
@@ -120,7 +116,7 @@ def _error_text(error: Any) -> str | None:
     return None if error is None else as_text(error)
 
 
-def _failure(output: Record, written: int | None, budget: int | None) -> _Outcome | None:
+def _failure(output: Record, written: int | None, budget: int | None) -> Termination | None:
     """How a rollout that has an error ended; None if it has none."""
     error = output.get("error")
     if error is None:
@@ -129,22 +125,22 @@ def _failure(output: Record, written: int | None, budget: int | None) -> _Outcom
     reason = dig(error, "error") or (leading_name[0] if leading_name else "has_error")
     # A model that thinks until its budget ends gives an empty reply.
     if reason == "EmptyModelResponseError" and budget and (written or 0) >= budget:
-        return _Outcome(reason, "truncation")
-    return _Outcome(reason, _ENDINGS.get(reason, "error"))
+        return Termination(reason, "truncation")
+    return Termination(reason, _ENDINGS.get(reason, "error"))
 
 
-def _outcome(output: Record, turns: int) -> _Outcome:
+def _outcome(output: Record, turns: int) -> Termination:
     stop = output.get("stop_condition")
     if stop in _ENDINGS:
-        return _Outcome(stop, _ENDINGS[stop])
+        return Termination(stop, _ENDINGS[stop])
     # A single-turn environment is one with a limit of one turn.
     if stop == "max_turns_reached" and turns > 1:
-        return _Outcome(stop, "truncation")
+        return Termination(stop, "truncation")
     if output.get("is_truncated"):
-        return _Outcome("turn_truncated", "truncation")
+        return Termination("turn_truncated", "truncation")
     if stop is None and output.get("is_completed") is False:
-        return _Outcome(None, None)
-    return _Outcome(stop or UNRECORDED, "done")
+        return Termination(None, None)
+    return Termination(stop or UNRECORDED, "done")
 
 
 def _metrics(output: Record) -> Any:

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from posixpath import basename, dirname
-from typing import NamedTuple
 
 from pipeline.conversations.chat import to_messages
 from pipeline.conversations.overflow import is_context_overflow
@@ -15,6 +14,7 @@ from pipeline.sources.files import InputFile
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
 from pipeline.sources.importers.ids import run_ids
 from pipeline.sources.importers.listing import lines_of, plain_name
+from pipeline.sources.importers.rows import Termination
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -36,12 +36,6 @@ _CONFIGURATION = ("agent.config", "agent.runtime", "calls.sampling")
 _STEP_FILE = re.compile(r"(?P<run>.*?)(?:/rollouts)?/step_\d+/(?P<work>train|eval)/(?:all|effective)/traces\.jsonl")
 _STREAM_FILE = re.compile(r"(?P<run>.*)/monitors/file/traces/stream(?:/\d+)?\.jsonl")
 _RUN_FILE = re.compile(r"(?:monitors|configs?|control|logs|wandb|checkpoints|weights|broadcasts)/|[^/]*metrics\.jsonl")
-
-
-class _Outcome(NamedTuple):
-    reason: str
-    ending: Ending
-    error: str | None = None
 
 
 class VerifiersTraces(Importer):
@@ -157,26 +151,26 @@ def _described(error: Record) -> str | None:
     return f"{error.get('type')}: {error.get('message')}" if error else None
 
 
-def _outcome(episode: Record, trace: Record) -> _Outcome:
+def _outcome(episode: Record, trace: Record) -> Termination:
     """`errors` also lists retries that recovered, so only `ok` tells a failure."""
     stop = trace.get("stop_condition")
     # A harness ends cleanly when the context is full, and only its last call shows why.
     last_call_error = _described(dig(trace, "calls.-1.error") or {})
     if stop not in _ENDINGS and is_context_overflow(last_call_error or ""):
-        return _Outcome("context_overflow", "truncation", last_call_error)
+        return Termination("context_overflow", "truncation", last_call_error)
     if trace and not trace["ok"]:
         error = dig(trace, "errors.-1") or {}
         reason = stop if stop and stop.endswith("error") else error.get("type")
-        return _Outcome(reason or "error", "error", _described(error))
+        return Termination(reason or "error", "error", _described(error))
     if not episode["ok"]:
         error = dig(episode, "errors.-1") or {}
-        return _Outcome(error.get("type") or "error", "error", _described(error))
+        return Termination(error.get("type") or "error", "error", _described(error))
     if stop in _ENDINGS:
-        return _Outcome(stop, _ENDINGS[stop])
+        return Termination(stop, _ENDINGS[stop])
     answered = [call for call in trace.get("calls", ()) if not call.get("error")]
     if dig(answered, "-1.finish_reason") == "length":
-        return _Outcome("length", "truncation")
-    return _Outcome(stop or "completed", "done")
+        return Termination("length", "truncation")
+    return Termination(stop or "completed", "done")
 
 
 def _grades(trace: Record) -> Record:
