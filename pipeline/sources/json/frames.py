@@ -1,6 +1,6 @@
 """JSON lines as a frame. Token lists go straight from their text to Polars, without a Python object for each token."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -59,8 +59,16 @@ def _with_stand_ins(records: Sequence[Record], token_lists: Mapping[str, list[Js
     return [{name: decoded(value) for name, value in record.items()} for record in records]
 
 
-def observe_lines(types: FieldTypes, lines: Iterable[bytes]) -> None:
-    """Widen the types to fit these lines. It decodes no token, and no field once that is JSON text."""
+def _have_token_lists(lines: Sequence[bytes], types: FieldTypes) -> bool:
+    """Judged by the longest line. It only chooses the faster way: lines without them are best parsed whole."""
+    return bool(lines and _token_lists([split_record(max(lines, key=len))], types))
+
+
+def observe_lines(types: FieldTypes, lines: Sequence[bytes]) -> None:
+    """Widen the types to fit these lines."""
+    if not _have_token_lists(lines, types):
+        types.observe(list(map(parse, lines)))
+        return
     settled = set(types.json_text_fields)
     records = [{name: value for name, value in split_record(line).items() if name not in settled} for line in lines]
     types.observe(_with_stand_ins(records, _token_lists(records, types)))
@@ -79,8 +87,10 @@ def _list_column(lists: list[JsonNumbers | None], dtype: Any) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(list(offsets), numbers.to_series().to_arrow(), mask=is_null))
 
 
-def frame_of(lines: Iterable[bytes], types: FieldTypes) -> pl.DataFrame:
+def frame_of(lines: Sequence[bytes], types: FieldTypes) -> pl.DataFrame:
     """Lines that have been observed, with a column for every known field."""
+    if not _have_token_lists(lines, types):
+        return types.frame(list(map(parse, lines)))
     records = list(map(split_record, lines))
     token_lists = _token_lists(records, types)
     table = types.frame(_with_stand_ins(records, token_lists))

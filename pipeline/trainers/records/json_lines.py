@@ -84,5 +84,5 @@ class JsonRecords:
     def frame(self, positions: Sequence[int]) -> pl.DataFrame:
         """These lines, with the types of the whole run."""
         refuse_forked_child()
-        table = frame_of((self._lines[position] for position in positions), self._field_types())
+        table = frame_of([self._lines[position] for position in positions], self._field_types())
         return with_added_columns_last(table)
