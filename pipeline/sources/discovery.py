@@ -15,6 +15,7 @@ from pipeline.sources.folder_fields import FolderValue, fields_in, with_pattern_
 from pipeline.sources.importers import Listing, registry
 from pipeline.sources.path_expansion import Expansion, NoFiles, expand
 from pipeline.sources.tasks import FileSummary
+from pipeline.values import escape_surrogates
 from pipeline.wording import setting
 
 _DIGITS = re.compile("[0-9]+")
@@ -71,16 +72,11 @@ class _Names:
         self._first_with_fields = self._depth - 1 if was_given else self._depth
 
     def source(self, path: str) -> str:
-        return _printable("/".join(path.split("/")[self._depth :]))
+        return escape_surrogates("/".join(path.split("/")[self._depth :]))
 
     def fields(self, path: str) -> dict[str, FolderValue]:
-        *folders, name = _printable(path).split("/")
+        *folders, name = escape_surrogates(path).split("/")
         return fields_in(folders[self._first_with_fields :], name)
-
-
-def _printable(path: str) -> str:
-    """With the bytes of a name that is not UTF-8 spelt out."""
-    return path.encode(errors="backslashreplace").decode()
 
 
 def _forced_kind(format: str) -> Kind | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from posixpath import basename, dirname, relpath
+from typing import Any
 
 from pipeline.errors import Refused
 from pipeline.sources.files import MAX_RECORD_BYTES, InputFile, suffixes
@@ -41,19 +42,22 @@ class Listing:
 
     def claim(self, file: InputFile, importer: str) -> None:
         """Give a file of any kind to the importer of this name, without it being parsed or recognised first."""
-        file = self._files.get(file.path, file)
-        self._files[file.path] = replace(file, hints=replace(file.hints, importer=importer))
+        self._files.setdefault(file.path, file)
+        self._set_hints(file, importer=importer)
 
     def set_run_id(self, file: InputFile, run_id: str) -> None:
         """Tell a file's importer which job the file is part of."""
-        if current := self._files.get(file.path):
-            self._files[file.path] = replace(current, hints=replace(current.hints, run_id=run_id))
+        self._set_hints(file, run_id=run_id)
 
     def set_companions(self, file: InputFile, paths: Iterable[str]) -> None:
         """Tell a file's importer of other files that belong with it, which it couldn't find from the file alone."""
-        if current := self._files.get(file.path):
-            companions = tuple(relpath(path, dirname(file.path)) for path in paths)
-            self._files[file.path] = replace(current, hints=replace(current.hints, companions=companions))
+        self._set_hints(file, companions=tuple(relpath(path, dirname(file.path)) for path in paths))
+
+    def _set_hints(self, file: InputFile, **hints: Any) -> None:
+        """Does nothing for a file that has been passed over."""
+        current = self._files.get(file.path)
+        if current is not None:
+            self._files[file.path] = replace(current, hints=replace(current.hints, **hints))
 
 
 def plain_name(file: InputFile) -> str:

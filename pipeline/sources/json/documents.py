@@ -108,9 +108,9 @@ def _parsed_values(file: InputFile, stream: io.BufferedIOBase, layout: Layout) -
     except Refused:
         raise
     except (ValueError, RecursionError) as error:
-        cause = {UnicodeDecodeError: "it is not UTF-8 text", RecursionError: "it is nested too deeply"}
+        causes = {UnicodeDecodeError: "it is not UTF-8 text", RecursionError: "it is nested too deeply"}
         raise Refused(
-            f"{file.source} can't be read after record {reader.count:,}: {cause.get(type(error), error)}. "
+            f"{file.source} can't be read after record {reader.count:,}: {causes.get(type(error), error)}. "
             "Copy it again, mend it, or move it out of the input."
         ) from None
 

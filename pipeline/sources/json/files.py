@@ -20,7 +20,7 @@ def _read(span: Span, stream: io.BufferedIOBase, collector: ColumnCollector, sum
     if found.passed_over:
         summary.passed_over = found.passed_over
     elif found.importer is not None:
-        import_file(file, found, collector, summary)
+        import_file(file, found.importer, found.values, collector, summary)
     elif found.layout != "lines":
         summary.format = "json"
         summary.copy_from = collector.scratch

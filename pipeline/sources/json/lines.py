@@ -12,7 +12,7 @@ import msgspec
 
 from pipeline.sources.json.nesting import TOO_DEEP, is_too_deep, may_be_too_deep
 from pipeline.sources.json.text import Unreadable, read_record
-from pipeline.sources.measures.records import marked_path, messages_path, needs_whole_records
+from pipeline.sources.measures.records import has_messages_path, messages_path, needs_whole_records
 from pipeline.sources.request import Request
 from pipeline.vocabulary import ADDED_COLUMNS, Record
 
@@ -69,8 +69,11 @@ def decoder_for(request: Request, other_fields: Iterable[str] = ()) -> Decoder:
     parsed = filter(None, (*request.column_paths, *ADDED_COLUMNS, *other_fields, messages_path(request)))
     sequences = list[dict[str, msgspec.Raw]] | str | None
     tokens = ((path, sequences if name == "sequences" else msgspec.Raw) for name, path in request.token_paths.items())
-    marked = ((path, msgspec.Raw) for path in filter(None, [marked_path(request)]))
-    return _decoder((*zip(parsed, repeat(Any)), *tokens, *marked))
+    wanted: list[tuple[str, Any]] = [*zip(parsed, repeat(Any)), *tokens]
+    unparsed_messages = has_messages_path(request)
+    if unparsed_messages:
+        wanted.append((unparsed_messages, msgspec.Raw))
+    return _decoder(tuple(wanted))
 
 
 def _is_utf8(text: bytes) -> bool:

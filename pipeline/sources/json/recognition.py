@@ -16,15 +16,11 @@ from pipeline.sources.json.text import CHUNK, Layout, Unreadable, encode, layout
 from pipeline.sources.raw_dicts import extract
 from pipeline.sources.request import Request
 from pipeline.sources.tasks import FileSummary
-from pipeline.vocabulary import Record
 
 _SIGNS_OF_A_RECORD = {"trajectory_id", "termination_reason", "reward", "task_id", "group_id"}
 # More than one record, so that a malformed first one doesn't hide the format.
 _RECOGNISED_BY = 3
 _MOST_LOOKED_AT = 100
-
-# A top-level JSON value, with its line or record number.
-_Value = tuple[int, Record | Unreadable]
 
 
 class Recognised(NamedTuple):
@@ -33,16 +29,16 @@ class Recognised(NamedTuple):
     layout: Layout
     # None for Admit's own layout.
     importer: Importer | None
-    values: Iterator[_Value]
+    values: Iterator[SourceRow]
     # Why the file holds no records.
     passed_over: str | None = None
 
 
-def _is_side_file(file: InputFile, head: list[_Value], request: Request) -> bool:
+def _is_side_file(file: InputFile, head: list[SourceRow], request: Request) -> bool:
     """A lone object in a folder's .json file, with nothing of a rollout about it: a config or a summary."""
     if suffixes(file.path)[0] != "json" or len(head) != 1:
         return False
-    _, only = head[0]
+    only = head[0].value
     if not isinstance(only, dict):
         return False
     if all(isinstance(only.get(name), dict) and "0" in only[name] for name in ("termination_reason", "reward")):
@@ -59,13 +55,14 @@ def _is_side_file(file: InputFile, head: list[_Value], request: Request) -> bool
     return not file.named
 
 
-def _head(found: Iterator[_Value]) -> list[_Value]:
+def _head(found: Iterator[SourceRow]) -> list[SourceRow]:
     """A file's first values: as far as its first few objects."""
     head = []
     objects = 0
-    for row, value in islice(found, _MOST_LOOKED_AT):
-        head.append((row, value))
-        objects += isinstance(value, dict)
+    for each in islice(found, _MOST_LOOKED_AT):
+        head.append(each)
+        if isinstance(each.value, dict):
+            objects += 1
         if objects == _RECOGNISED_BY:
             break
     return head
@@ -77,7 +74,7 @@ def recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> R
     if importer is not None:
         return Recognised("objects", importer, iter(()))
     layout = layout_of(file, stream.read(CHUNK))
-    found = values(file, stream, layout, registry.record_lists())
+    found = starmap(SourceRow, values(file, stream, layout, registry.record_lists()))
     try:
         head = _head(found)
     except Refused:
@@ -87,7 +84,7 @@ def recognise(file: InputFile, stream: io.BufferedIOBase, request: Request) -> R
     objects = [value for _, value in head if isinstance(value, dict)]
     of_damaged = None if objects else registry.for_damaged(file, request.format)
     if of_damaged is not None:
-        return Recognised(layout, of_damaged, iter([(1, Unreadable("it is cut off, or is not JSON"))]))
+        return Recognised(layout, of_damaged, iter([SourceRow(1, Unreadable("it is cut off, or is not JSON"))]))
     importer = registry.for_objects(objects, request)
     if importer is None and layout != "array" and _is_side_file(file, head, request):
         return Recognised(layout, None, found, "not a rollout: one object, with no id, reason or reward")
@@ -124,12 +121,11 @@ def _imported(importer: Importer, context: ImportContext, *, payload: bool) -> I
         yield ImportedRecord(row, record, text, ending if has_own_reasons else None, is_global)
 
 
-def import_file(file: InputFile, found: Recognised, collector: ColumnCollector, summary: FileSummary) -> None:
+def import_file(
+    file: InputFile, importer: Importer, rows: Iterator[SourceRow], collector: ColumnCollector, summary: FileSummary
+) -> None:
     """Have a file's importer read it. The records go to `collector`, and the rest to `summary`."""
-    importer = found.importer
-    if importer is None:
-        raise ValueError(f"{file.source} has no importer")
-    context = ImportContext(file, starmap(SourceRow, found.values), collector.request)
+    context = ImportContext(file, rows, collector.request)
     collector.add_imported(_imported(importer, context, payload=collector.scratch is not None))
     summary.format = importer.name
     summary.copy_from = collector.scratch

@@ -34,7 +34,7 @@ def messages_path(request: Request) -> str | None:
     return None if READ_MESSAGES.isdisjoint(request.measures) else request.messages_path
 
 
-def marked_path(request: Request) -> str | None:
+def has_messages_path(request: Request) -> str | None:
     """Where the conversation lies, if `HAS_MESSAGES` is wanted."""
     return request.messages_path if request.marks_messages else None
 
@@ -48,7 +48,7 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, Sized) and len(value) > 0
 
 
-def token_fields(columns: dict[str, list[Any]]) -> list[Record]:
+def token_fields_by_record(columns: dict[str, list[Any]]) -> list[Record]:
     """Each record's token fields, from a column of each."""
     values = (map(unparsed, column) for column in columns.values())
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
@@ -82,7 +82,7 @@ def _token_fields_of(records: Sequence[Record], keys: set[str], request: Request
     if all(values_at(records, keys, paths[name]) is None for name in TOKEN_HOLDERS if name in paths):
         return None
     columns = {name: values_at(records, keys, path) for name, path in paths.items()}
-    return token_fields({name: values for name, values in columns.items() if values is not None})
+    return token_fields_by_record({name: values for name, values in columns.items() if values is not None})
 
 
 def measure_records(
@@ -92,7 +92,7 @@ def measure_records(
     tokens = _token_fields_of(records, keys, request)
     checks = check_tokens(tokens) if tokens else {}
     columns = checks if any(checks.get(HAS_TOKENS, ())) else {}
-    path = marked_path(request)
+    path = has_messages_path(request)
     conversations = None if path is None else values_at(records, keys, path)
     if conversations is not None:
         columns[HAS_MESSAGES] = list(map(is_conversation, conversations))

@@ -26,7 +26,7 @@ def measured_fields(request: Request, fields: Iterable[str]) -> list[str]:
         return fields
     holders = (path for name, path in request.token_paths.items() if name in TOKEN_HOLDERS)
     paths = list(request.token_paths.values()) if fields_on(holders, fields) else []
-    paths += filter(None, (records.messages_path(request), records.marked_path(request)))
+    paths += filter(None, (records.messages_path(request), records.has_messages_path(request)))
     return fields_on(paths, fields)
 
 
@@ -71,7 +71,7 @@ def measure_table(table: pl.DataFrame, request: Request) -> dict[str, pl.Series]
     tokens = _token_table(table, request)
     checks = {} if tokens is None else check_token_columns(tokens)
     columns = checks if checks and checks[HAS_TOKENS].any() else {}
-    path = records.marked_path(request)
+    path = records.has_messages_path(request)
     conversations = None if path is None else column_at(table, path)
     if conversations is not None:
         columns[HAS_MESSAGES] = _has_messages(conversations)

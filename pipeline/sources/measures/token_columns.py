@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from pipeline.conversations.sequences import FIELDS_READ_FOR_TOKENS
-from pipeline.sources.measures.records import token_fields
+from pipeline.sources.measures.records import token_fields_by_record
 from pipeline.sources.measures.token_checks import check_tokens
 from pipeline.vocabulary import HAS_TOKENS, TOKEN_FAULT, Record
 
@@ -102,7 +102,7 @@ def _values(column: pl.Series) -> list[Any]:
 
 def token_fields_of(table: pl.DataFrame) -> list[Record]:
     """The rows of a table of token fields. Lists of numbers come as arrays, without a Python object for each token."""
-    return token_fields({column.name: _values(column) for column in table})
+    return token_fields_by_record({column.name: _values(column) for column in table})
 
 
 def check_token_columns(table: pl.DataFrame) -> dict[str, pl.Series]:

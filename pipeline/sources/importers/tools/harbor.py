@@ -14,14 +14,14 @@ from pipeline.sources.files import InputFile
 from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, Unusable, convert_each
 from pipeline.sources.importers.context import NO_RESULT
 from pipeline.sources.importers.ids import is_uuid
-from pipeline.sources.importers.rows import SourceRow, items_of
+from pipeline.sources.importers.rows import SourceRow, Termination, items_of
 from pipeline.sources.importers.trials import TrialLayout
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 from pipeline.wording import setting
 
 # By exception type, whatever Harbor says of the grade.
-_CUT_SHORT: dict[str, Ending] = {
+_ENDINGS: dict[str, Ending] = {
     "AgentTimeoutError": "timeout",
     "ContextWindowExceededError": "truncation",
     "ContextLengthExceededError": "truncation",
@@ -68,12 +68,6 @@ class _AgentRun(NamedTuple):
     @property
     def turns(self) -> list[Record]:
         return [step for step in self.steps if atif.is_model_turn(step) and not atif.is_sidechain(step)]
-
-
-class _Outcome(NamedTuple):
-    reason: str | None
-    ending: Ending | None
-    error: str | None = None
 
 
 class Harbor(Importer):
@@ -133,14 +127,14 @@ def _without_result(context: ImportContext, run_id: str) -> Converted:
     }
     job = context.companion_object(context.companions.path_of(context.file.hints.companions[0]), ["finished_at"])
     if job.get("finished_at"):
-        outcome = _Outcome(NO_RESULT, "error", "The job has finished, and this trial wrote no result.")
+        outcome = Termination(NO_RESULT, "error", "The job has finished, and this trial wrote no result.")
     else:
-        outcome = _Outcome(None, None)
+        outcome = Termination(None, None)
     return _convert(context, trial, folder, run_id, outcome)
 
 
 def _convert(
-    context: ImportContext, trial: Record, folder: str, run_id: str, outcome: _Outcome | None = None
+    context: ImportContext, trial: Record, folder: str, run_id: str, outcome: Termination | None = None
 ) -> Converted:
     runs = _agent_runs(context, trial, folder)
     outcome = outcome or _outcome(trial, runs)
@@ -206,21 +200,21 @@ def _own_steps(trajectory: Record) -> list[Record]:
     return [step for step in trajectory.get("steps", ()) if not step.get("is_copied_context")]
 
 
-def _outcome(trial: Record, runs: list[_AgentRun]) -> _Outcome:
+def _outcome(trial: Record, runs: list[_AgentRun]) -> Termination:
     parts = (trial, *(trial.get("step_results") or ()))
     outcomes = [_raised(trial, part["exception_info"]) for part in parts if part.get("exception_info")]
     if any(_used_up_turns(trial, run) for run in runs):
-        outcomes.append(_Outcome("max_turns", "truncation"))
-    return min(outcomes, key=lambda each: _WORST_FIRST.index(each.ending), default=_Outcome("completed", "done"))
+        outcomes.append(Termination("max_turns", "truncation"))
+    return min(outcomes, key=lambda each: _WORST_FIRST.index(each.ending), default=Termination("completed", "done"))
 
 
-def _raised(trial: Record, exception: Record) -> _Outcome:
+def _raised(trial: Record, exception: Record) -> Termination:
     kind = exception["exception_type"]
     grade_stands = trial.get("reward_valid")
     if grade_stands is None:
         grade_stands = kind in _REFUSALS and bool(dig(trial, "verifier_result.rewards"))
-    ending = _CUT_SHORT.get(kind, "done" if grade_stands else "error")
-    return _Outcome(kind, ending, f"{kind}: {exception.get('exception_message')}")
+    ending = _ENDINGS.get(kind, "done" if grade_stands else "error")
+    return Termination(kind, ending, f"{kind}: {exception.get('exception_message')}")
 
 
 def _used_up_turns(trial: Record, run: _AgentRun) -> bool:
