@@ -82,7 +82,7 @@ NOT_READY = frozenset({"FINALIZING", "PENDING", "QUEUED", "RUNNING", "IN_PROGRES
 @lru_cache(maxsize=4096)
 def code_of(word: str) -> str:
     """The one spelling of a reason or status: case, surrounding spaces and the kind of separator don't matter."""
-    return re.sub("[ -]", "_", word.strip()).upper()
+    return re.sub(r"[\s-]", "_", word.strip()).upper()
 
 
 _ENDING_BY_CODE = {code_of(reason): ending for ending, reasons in REASONS.items() for reason in reasons}

@@ -6,7 +6,8 @@ import re
 _OVERFLOW = re.compile(
     r"Context(Window|Length)Exceeded|OverlongPrompt|context_length_exceeded"
     r"|exceeds? the (context window|maximum number of tokens)|maximum (context|model|prompt) length"
-    r"|prompt is too long|reduce the length of the messages|request[ _](entity )?too[ _]large",
+    r"|prompt is too long|reduce the length of the messages|request[ _](entity )?too[ _]large"
+    r"|exceeds? (the available )?context (limit|size)|input is too long|longer than the model's context length",
     re.IGNORECASE,
 )
 # OpenAI says "Request too large" of a rate limit, too.

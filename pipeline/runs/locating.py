@@ -17,6 +17,7 @@ from pipeline.runs.manifest import InputEntry
 from pipeline.runs.payload.plan import Plan, make_plan
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.files import InputFile
+from pipeline.sources.importers import registry
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, FileSummary
 from pipeline.vocabulary import ADDED_COLUMNS
 
@@ -87,6 +88,9 @@ class Locator:
             self._adopted.update(summaries)
 
     def _convert(self, files: Mapping[int, InputFile]) -> None:
+        for entry in (self._entries[number] for number in files):
+            if entry.is_imported and registry.named(entry.format) is None:
+                raise Refused(f"{entry.source} needs the importer {entry.format}. Install the package that has it.")
         scratch = f"{self._workspace.scratch}/converted-{min(files)}"
         if not storage.is_remote(scratch):
             os.makedirs(scratch, exist_ok=True)

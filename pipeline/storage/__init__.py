@@ -48,6 +48,12 @@ def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def refuse_url(path: str | os.PathLike[str]) -> None:
+    """For a file that can only be local. A URL would otherwise become a local folder."""
+    if _URL.match(os.fspath(path)):
+        raise Refused(f"{path} is a URL, and this file must be on a file system. Give a local path, and copy the file.")
+
+
 def _s3() -> Any:
     from pipeline.storage import s3
 

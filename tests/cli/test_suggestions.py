@@ -206,3 +206,10 @@ def test_the_settings_and_commands_of_each_finding(cli, code):
     assert cli("run", *given, "output.dir=again", *suggested).code == 0
     if code in ("errors_at_the_budget", "solved_timeouts"):
         assert code not in found("again")
+
+
+def test_a_reason_of_several_lines_can_be_given_an_ending(cli):
+    write_jsonl("in.jsonl", [record(reason="gave up:\n\tno context")] * 2)
+    (suggested,) = settings_in(refusal(cli("run", "input.path=in.jsonl", "output.dir=out")))
+    cli("run", "input.path=in.jsonl", "output.dir=out", *pasted(suggested))
+    assert decisions("out")["decision"].to_list() == ["error"] * 2

@@ -159,3 +159,11 @@ def test_a_restored_gate_may_start_a_new_spool_and_bear_more_rejections(cli):
     assert manifest("new")["batches"] == 1
     with pytest.raises(Refused, match="not the folder"):
         Gate.restore("state", spool="new")
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/state", "gs://bucket/state"])
+def test_a_state_s_url_is_not_taken_for_a_local_folder(cli, url):
+    for use in (gate_of(1).save, Gate.restore):
+        with pytest.raises(Refused, match="is a URL"):
+            use(url)
+    assert not any(Path().iterdir())

@@ -1,6 +1,7 @@
 """Adding an importer takes one file, in Admit or in another package."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -59,3 +60,11 @@ def test_a_broken_one_is_refused_by_its_package_s_name(cli, monkeypatch, source,
     message = refusal(cli("run", f"input.path={write_jsonl('games.jsonl', GAMES)}"))
     assert "package arena" in message
     assert cause in message
+
+
+def test_records_are_not_fetched_without_the_importer_that_read_them(cli, monkeypatch):
+    install(monkeypatch, EXAMPLE)
+    cli("run", f"input.path={write_jsonl('games.jsonl', GAMES)}", "output.dir=out", "output.payload=false")
+    shutil.rmtree("site/arena-1.0.dist-info")
+    registry.all_importers.cache_clear()
+    assert "needs the importer arena" in refusal(cli("sql", "out", "select * from records"))

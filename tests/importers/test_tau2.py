@@ -88,3 +88,18 @@ def test_a_cut_off_simulation_file_costs_one_record(run):
     path = write_json("job/simulations/b.json", simulation("b"))
     path.write_text(path.read_text()[:300])
     assert run("job").column("decision") == ["admitted", "invalid"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "input length and `max_tokens` exceed context limit: 199000 + 8192 > 200000",
+        "Input is too long for requested model.",
+        "the request exceeds the available context size",
+        "The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+    ],
+)
+def test_each_server_s_words_for_an_overflow(run, error):
+    failed = simulation("a", "infrastructure_error") | {"info": {"error_type": "BadRequestError", "error": error}}
+    path = write_json("results.json", tau2_results([failed, simulation("b")]))
+    assert run(path).column("ending") == ["truncation", "done"]

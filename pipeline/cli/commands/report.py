@@ -10,6 +10,7 @@ from pipeline.cli.arguments import Parser
 from pipeline.cli.terminal import show, shown_path
 from pipeline.errors import Refused
 from pipeline.runs.folder import REPORT, RunFolder, normal_path, open_folders, refuse_as_output
+from pipeline.storage import refuse_url
 from pipeline.storage.atomic import locked_work_folder, written_aside
 from pipeline.wording import command
 
@@ -24,6 +25,7 @@ def main(arguments: list[str]) -> int:
     folder = normal_path(options.run)
     runs = open_folders([options.run])
     if options.out:
+        refuse_url(options.out)
         refuse_as_output(options.out, runs)
     elif storage.is_remote(folder):
         raise Refused("A run in S3 is never changed. Say where the report goes, as in --out report.html")

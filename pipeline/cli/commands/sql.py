@@ -15,6 +15,7 @@ from pipeline.cli.arguments import Parser
 from pipeline.cli.terminal import paragraph, printable, show, table
 from pipeline.errors import Refused
 from pipeline.runs.folder import is_run_or_sweep, open_folders, refuse_as_output
+from pipeline.storage import refuse_url
 from pipeline.storage.atomic import written_aside
 from pipeline.wording import plural
 
@@ -84,6 +85,7 @@ def main(arguments: list[str]) -> int:
     runs = open_folders(folders)
     format = _format_of(options, query)
     if options.out:
+        refuse_url(options.out)
         refuse_as_output(options.out, runs)
     with Database(runs) as database:
         if query is None:
