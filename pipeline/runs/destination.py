@@ -17,6 +17,7 @@ from pipeline.runs.folder import (
     RunFolder,
     Subfolder,
     holds_a_run,
+    is_series,
     normal_path,
     open_folder,
 )
@@ -28,6 +29,11 @@ _OWN_PREFIXES = (*(f"{subfolder}/part-" for subfolder in SUBFOLDERS), ".scratch-
 
 
 def _foreign(path: str, name: str) -> Refused:
+    if is_series(path):
+        return Refused(
+            f"output.dir={path} is a series, which is never replaced. "
+            "Add to it with output.incremental=true, or use another folder."
+        )
     return Refused(
         f"output.dir={path} holds {name}, which Admit didn't write, so it won't be replaced. Use another folder."
     )

@@ -44,6 +44,13 @@ class RunFolder:
             f"Open it again, or {remedy}."
         )
 
+    def _payload_deleted(self, name: str) -> Refused:
+        next_batch = self.manifest.in_series.next_numbers.batch_id
+        return Refused(
+            f"{self.path}/{name} is missing. Put it back, or read only later batches, from batches(start={next_batch}) "
+            "on. In SQL, the view `records` reads the input instead."
+        )
+
     def stored(self, subfolder: Subfolder) -> tuple[StoredFile, ...]:
         """What the manifest lists in a subfolder."""
         if subfolder == "series":
@@ -59,6 +66,8 @@ class RunFolder:
         try:
             size = storage.stat(f"{self.path}/{name}").size
         except (FileNotFoundError, NotADirectoryError):
+            if subfolder == "admitted" and self.manifest.series:
+                raise self._payload_deleted(name) from None
             raise self.damaged(f"{name} is missing") from None
         if size != file.bytes:
             raise self.damaged(f"{name} has {size:,} bytes, not {file.bytes:,}")
@@ -103,7 +112,8 @@ def holds_a_run(folder: str) -> bool:
     return storage.exists(f"{folder}/{MANIFEST}")
 
 
-def _is_series(folder: str) -> bool:
+def is_series(folder: str) -> bool:
+    """Whether a folder holds the runs of a series."""
     return holds_a_run(f"{folder}/0") and open_folder(f"{folder}/0").manifest.series is not None
 
 
@@ -113,7 +123,7 @@ def open_folder(path: str | os.PathLike[str]) -> RunFolder:
     try:
         content = storage.read(f"{folder}/{MANIFEST}")
     except (FileNotFoundError, NotADirectoryError):
-        if _is_series(folder):
+        if is_series(folder):
             from pipeline.runs.series.folder import open_series  # It builds on this module.
 
             return open_series(folder)
@@ -146,7 +156,7 @@ def open_folders(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
     runs = []
     for path in paths:
         folder = normal_path(path)
-        jobs = [] if _is_series(folder) else numbered_runs(folder)
+        jobs = [] if is_series(folder) else numbered_runs(folder)
         runs += [open_folder(job) for job in jobs] or [open_folder(path)]
     return runs
 

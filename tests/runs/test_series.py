@@ -239,6 +239,33 @@ def test_waiting_records_of_a_deleted_file_can_be_given_up(cli):
     os.unlink("in/1.jsonl")
     assert "gave up its 1 waiting record" in cli(*CALL, "groups.size=2", "output.overwrite=true").out
     assert cli(*CALL).out.startswith("Nothing is new")
+    assert decided() == [("a0", "admitted"), ("a1", "admitted"), ("b0", "invalid")]
+
+
+@pytest.mark.parametrize("change", ["input.grades=grades.jsonl", "train_on_error=true"])
+@pytest.mark.parametrize("quiet_nights", [0, 1])
+def test_a_final_record_of_a_leftover_group_never_becomes_eligible(cli, change, quiet_nights):
+    call = (*CALL, "groups.size=3", "batch.size=2", "batch.drop_last=true", "advantage.estimator=dr_grpo")
+    write_jsonl("in/1.jsonl", group("a", [1, 0, None]))
+    cli(*call)
+    write_jsonl("grades.jsonl", [{"trajectory_id": "a2", "reward": 1}])
+    for _ in range(quiet_nights):
+        cli(*call, change)
+    write_jsonl("in/2.jsonl", group("b", [1, 0, 0]))
+    assert cli(*call, change).code == 0
+    of_a = open_run("series").decisions.filter(task_id="a").sort("trajectory_id")
+    assert of_a.select("decision", "advantage").rows() == [("admitted", 0.5), ("admitted", -0.5), ("ungraded", None)]
+
+
+def test_only_the_first_call_refuses_grades_that_match_nothing(cli):
+    call = (*CALL, "input.grades=grades.jsonl")
+    write_jsonl("in/1.jsonl", group("a"))
+    write_jsonl("grades.jsonl", [{"trajectory_id": "A-0", "reward": 0.5}])
+    assert "no grade has the trajectory_id" in refusal(cli(*call))
+    write_jsonl("grades.jsonl", [{"trajectory_id": "a0", "reward": 0.5}])
+    assert cli(*call).code == 0
+    write_jsonl("in/2.jsonl", group("b"))
+    assert cli(*call).code == 0
 
 
 def test_moved_and_renamed_files_are_not_new_even_without_ids(cli):
@@ -277,7 +304,7 @@ def test_a_trip_is_cleared_once_its_files_are_gone(cli):
 def test_waiting_records_keep_their_order_measures_and_late_grades(cli):
     call = (*CALL, "groups.size=2", "input.order_by=at", "measures=[turns]", "input.grades=grades.jsonl")
     reply = {"role": "assistant", "content": "4"}
-    write_jsonl("grades.jsonl", [{"trajectory_id": "other", "reward": 1}])
+    write_jsonl("grades.jsonl", [{"trajectory_id": "late", "reward": None}])
     write_jsonl("in/1.jsonl", [record(None, trajectory_id="late", at=9, messages=[reply, reply])])
     assert cli(*call).code == 4
     append("grades.jsonl", [{"trajectory_id": "late", "reward": 0.5}])
@@ -354,7 +381,7 @@ def test_a_series_is_not_mixed_with_other_runs_and_keeps_what_a_record_is(cli):
     assert "a single run" in refusal(cli(*CALL, "output.dir=one"))
     assert "a sweep" in refusal(cli(*CALL, "output.dir=swept"))
     cli(*CALL, "groups.size=2")
-    assert "didn't write" in refusal(cli(*CALL[:-1], "output.overwrite=true"))
+    assert "output.incremental=true" in refusal(cli(*CALL[:-1], "output.overwrite=true"))
     assert "never replaced" in refusal(cli("sweep", *CALL[1:-1], "batch.size=1,2", "output.overwrite=true"))
     assert "input.columns differs" in refusal(cli(*CALL, "input.columns.reward=score"))
     assert "need score" in refusal(cli(*CALL, "input.keep=[score]"))
@@ -370,7 +397,7 @@ def test_a_missing_state_file_is_refused_and_a_missing_payload_is_not(cli):
     append("in/1.jsonl", group("b"))
     assert cli(*CALL).code == 0
     assert handed_over(start=1) == [["b0", "b1"]]
-    with pytest.raises(Refused, match="is missing"):
+    with pytest.raises(Refused, match=r"is missing.*start=1"):
         handed_over()
     append("in/1.jsonl", group("a"))
     shutil.rmtree("series/0/series")

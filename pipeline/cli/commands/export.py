@@ -52,10 +52,12 @@ def main(arguments: list[str]) -> int:
 
 def _write_batches(run: RunFolder, out: str | None) -> int:
     from pipeline.runs.add_payload import with_payload
+    from pipeline.runs.series.folder import SeriesFolder
 
     with progress_line() as progress:
         run = with_payload(run, out, progress)
-    where = [f"The batches are in {shown_path(run.path)}/admitted."] if run.manifest.payload else []
+    folder = "*/admitted" if isinstance(run, SeriesFolder) else "admitted"
+    where = [f"The batches are in {shown_path(run.path)}/{folder}."] if run.manifest.payload else []
     show([run.manifest.describe(), *where])
     return EXIT_CODES[run.manifest.status]
 

@@ -1,5 +1,6 @@
 """Deciding one call's records. The stages are those of any job; a series adds who waits, and numbers that go on."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from pipeline.runs.manifest import NextNumbers
 from pipeline.runs.series.history import History
 from pipeline.runs.series.identities import mark_later_copies
 from pipeline.runs.series.waiting import AS_READ, EARLIER_GROUP_KEY, IS_FINAL, hold_short_groups, left_waiting
-from pipeline.stages.columns import field
+from pipeline.stages.columns import UNDECIDED, field
 from pipeline.stages.decide import Outcome, decide, prepare
+from pipeline.stages.decisions import DECISION
 from pipeline.stages.rules.pending import Pending
 
 _ID = "@trajectory_id"
@@ -25,18 +27,35 @@ class Decided(NamedTuple):
     next_numbers: NextNumbers
 
 
-def _prepare(as_read: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+def _prepare(as_read: pl.DataFrame, is_settled: pl.Expr, settings: Settings) -> pl.DataFrame:
     records = as_read.with_row_index(AS_READ)
     is_capture = Pending().rejects(records)
     if is_capture is not None and records.select(is_capture.fill_null(False).all()).item():
         # So far there are only captures, which need not have the fields that a job otherwise insists on.
         records = records.with_columns(field(records, name).alias(name) for name in ("reward", "termination_reason"))
-    if "trajectory_id" not in records or not records[IS_FINAL].any():
+    if "trajectory_id" not in records or not records.select(is_settled.any()).item():
         return prepare([records], settings.input)
-    # A record that has its final decision must not lose to a later copy, so it hides its id meanwhile.
-    hidden = pl.when(~pl.col(IS_FINAL)).then("trajectory_id")
+    # A record whose decision is settled must neither lose to a copy nor beat one, so it hides its id meanwhile.
+    hidden = pl.when(~is_settled).then("trajectory_id")
     records = records.with_columns(pl.col("trajectory_id").alias(_ID), trajectory_id=hidden)
     return prepare([records], settings.input).with_columns(trajectory_id=_ID).drop(_ID)
+
+
+def _keep_final_records_out(prepared: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """Neither a late grade nor a new policy makes a final record eligible. It may only stay in a baseline."""
+    endings = [ending for ending in settings.advantage.keep_in_baseline if not getattr(settings, f"train_on_{ending}")]
+    in_baseline = pl.col("ending").cast(pl.String).is_in(endings)
+    stays_out = pl.col(IS_FINAL) & UNDECIDED & ~in_baseline
+    # Any decision that is not eligible would do: a final record's row is not written again.
+    return prepared.with_columns(decision=pl.when(stays_out).then(pl.lit("filtered", DECISION)).otherwise("decision"))
+
+
+def _give_up(prepared: pl.DataFrame, is_given_up: pl.Expr) -> pl.DataFrame:
+    reason = pl.lit("its file was deleted while it waited")
+    return prepared.with_columns(
+        decision=pl.when(is_given_up).then(pl.lit("invalid", DECISION)).otherwise("decision"),
+        detail=pl.when(is_given_up).then(reason).otherwise("detail" if "detail" in prepared else None),
+    )
 
 
 def _numbered_on(records: pl.DataFrame, numbers: NextNumbers) -> pl.DataFrame:
@@ -59,9 +78,14 @@ def _numbers_after(records: pl.DataFrame, before: NextNumbers) -> NextNumbers:
     return NextNumbers(group_key=after("group_key"), group_index=after("group_index"), batch_id=after("batch_id"))
 
 
-def decide_call(as_read: pl.DataFrame, history: History, settings: Settings) -> Decided:
-    """Decide the waiting and new records of one call."""
-    prepared = _prepare(as_read, settings)
+def decide_call(as_read: pl.DataFrame, given_up: Collection[str], history: History, settings: Settings) -> Decided:
+    """Decide the waiting and new records of one call. Those from the sources in `given_up` are `invalid`."""
+    is_given_up = pl.col("source").is_in(list(given_up))
+    prepared = _prepare(as_read, pl.col(IS_FINAL) | is_given_up, settings)
+    if prepared[IS_FINAL].any():
+        prepared = _keep_final_records_out(prepared, settings)
+    if given_up:
+        prepared = _give_up(prepared, is_given_up & ~pl.col(IS_FINAL))
     if settings.input.on_conflict != "keep_all":
         prepared = mark_later_copies(prepared, ~prepared[IS_FINAL], history.runs)
     # The failure limit has seen the groups that were left over, and would otherwise count their failures twice.

@@ -101,9 +101,14 @@ def _notes(series: SeriesRun, manifest: Manifest, history: History) -> Iterator[
         yield f"Run {series.number} of the series starts at batch {series.next_numbers.batch_id - manifest.batches}."
     if series.waiting_records:
         yield (
-            f"The next call judges {plural(series.waiting_records, 'record')} again: "
-            f"{series.waiting_but_ready:,} for the rest of their group or batch, and the others for their capture."
+            f"The next call judges {plural(series.waiting_records, 'record')} again. Waiting for the rest of a group "
+            f"or batch: {series.waiting_but_ready:,}. "
+            f"For a capture: {series.waiting_records - series.waiting_but_ready:,}."
         )
+    if manifest.decisions.get("invalid"):
+        yield "In a series, a line that has been read must not change. To mend an invalid record, write it again."
+    if history.runs and manifest.settings.input.grades:
+        yield "The counts of input.grades are for this call alone. A grade for a record judged earlier is not applied."
     if history.runs and history.runs[-1].manifest.settings.result_settings() != manifest.settings.result_settings():
         yield "The settings differ from those of the series' last run. Earlier decisions stand."
 
@@ -129,7 +134,9 @@ def _call(settings: Settings, history: History, destination: Destination, progre
         logger.info("Run %d of the series judges %s", len(history.runs), plural(new.records.height, "record"))
 
         progress("Deciding", 0)
-        decided = decide_call(grades.join(new.records, must_match=False), history, settings)
+        # Later on, the grades may all be for records that earlier runs have judged.
+        graded = grades.join(new.records, must_match=not history.runs)
+        decided = decide_call(graded, new.given_up, history, settings)
         records = decided.outcome.records
         manifest = describe_outcome(decided.outcome, settings, new.entries, dependencies)
         manifest = replace(manifest, key=digest(manifest.key, [run.manifest.key for run in history.runs[-1:]]))

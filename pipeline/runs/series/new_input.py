@@ -35,6 +35,8 @@ class NewInput:
     entries: list[InputEntry]
     # Files that were read or had been touched, but gave nothing to judge.
     other_entries: list[InputEntry]
+    # Sources that are gone, and whose waiting records the user has given up.
+    given_up: list[str]
     locator: Locator
     notes: list[str]
     # Only what no earlier run has listed.
@@ -45,18 +47,18 @@ def _sources_of(records: pl.DataFrame) -> set[str]:
     return set(records["source"].unique())
 
 
-def _without_lost_files(
+def _check_missing_files(
     waiting: pl.DataFrame, history: History, changes: Changes, settings: Settings
-) -> tuple[pl.DataFrame, list[str]]:
-    """Waiting records, but for those whose file has left the input, and a note on those. None is lost unasked."""
-    lost = []
-    notes = []
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Waiting records without replaced ones, and a note by source on those to give up. None is given up unasked."""
+    replaced = []
+    notes = {}
     own = waiting.filter(~pl.col(IS_FINAL))
     for source in sorted(_sources_of(own) - changes.present):
         entry = history.files[source]
         its_records = own.filter(pl.col("source") == source)
         if entry.is_imported and not its_records[WAITS].count():
-            lost.append(source)  # It stood for a trial that had no result yet, and the result is another file.
+            replaced.append(source)  # It stood for a trial that had no result yet, and the result is another file.
         elif not storage.exists(entry.path):
             count = plural(its_records.height, "waiting record")
             if not settings.output.overwrite:
@@ -64,9 +66,8 @@ def _without_lost_files(
                     f"{entry.path} is gone, with {count} of the series. Put it back, or make one call with "
                     "output.overwrite=true to give them up."
                 )
-            lost.append(source)
-            notes.append(f"{source} is gone, so the series gave up its {count}.")
-    return waiting.filter(~pl.col("source").is_in(lost) | pl.col(IS_FINAL)), notes
+            notes[source] = f"{source} is gone, so the series gave up its {count}."
+    return waiting.filter(~pl.col("source").is_in(replaced) | pl.col(IS_FINAL)), notes
 
 
 def _continued(entry: InputEntry, before: InputEntry) -> InputEntry:
@@ -106,7 +107,7 @@ def read_new_input(found: Discovery, history: History, settings: Settings, works
     workspace.progress("Comparing the input with the series'", 0)
     with_captures = _sources_of(waiting.filter(pl.col(WAITS).is_null()))
     changes = find_changes(found.files, history.files, with_captures, workspace.engine)
-    waiting, notes = _without_lost_files(waiting, history, changes, settings)
+    waiting, given_up = _check_missing_files(waiting, history, changes, settings)
 
     first_pass = FirstPass(changes.to_read, settings)
     tables = first_pass.tables(request_for_jobs([settings]), workspace, payload=settings.output.payload)
@@ -137,7 +138,8 @@ def read_new_input(found: Discovery, history: History, settings: Settings, works
         records=_joined(parts, [*entries, *sorted(_sources_of(parts[0]) - needed)]),
         entries=list(entries.values()),
         other_entries=[entry for source, entry in seen.items() if source not in needed],
+        given_up=list(given_up),
         locator=locator,
-        notes=[*first_pass.notes, *notes],
+        notes=[*first_pass.notes, *given_up.values()],
         passed_over={source: why for source, why in passed_over.items() if source not in listed},
     )

@@ -12,7 +12,7 @@ class Pending(ReadingRule):
 
     decision = "pending"
     order = 30
-    meaning = "its capture is not ready"
+    meaning = "its capture or its group is not complete"
 
     def rejects(self, records: pl.DataFrame) -> pl.Expr | None:
         """By `status`. A record with none is ready."""
