@@ -7,6 +7,7 @@ from pipeline.analysis.database import Database
 from pipeline.analysis.decision_table import reason_for
 from pipeline.analysis.reward_terms import Term, components_of, penalties_of
 from pipeline.config.policy import Policy
+from pipeline.runs.folder import RunFolder
 from pipeline.runs.manifest import Manifest
 from pipeline.stages.rules import Case, rule_for
 from pipeline.vocabulary import Record
@@ -117,8 +118,17 @@ def _advantage(record: Record, group: GroupFacts, policy: Policy) -> str:
     return f"{_number(record['advantage'])}, by {settings.estimator} within its group ({baseline}){whitened}"
 
 
-def _steps(record: Record, group: GroupFacts, manifest: Manifest) -> Iterator[Step]:
-    policy = manifest.settings
+def _policy_for(record: Record, run: RunFolder) -> Policy:
+    """In a series, the policy of the run that made the record's batch, or else its group. By default the last one."""
+    number = "group_key" if record["batch_id"] is None else "batch_id"
+    if record[number] is not None and record["decision"] not in ("pending", "remainder"):
+        for part in run.parts[:-1]:
+            if record[number] < getattr(part.manifest.in_series.next_numbers, number):
+                return part.manifest.settings
+    return run.manifest.settings
+
+
+def _steps(record: Record, group: GroupFacts, manifest: Manifest, policy: Policy) -> Iterator[Step]:
     yield Step("Source", _source(record, manifest))
     yield Step("Recorded", f"reason {record['termination_reason'] or 'none'}, reward {_number(record['reward'])}")
     error = f"; error: {record['error'][:_LONGEST_ERROR]}" if record["error"] else ""
@@ -140,9 +150,9 @@ def _steps(record: Record, group: GroupFacts, manifest: Manifest) -> Iterator[St
     yield Step("To change it", rule_for(record["decision"]).remedy(case))
 
 
-def steps_of(record: Record, group: GroupFacts, manifest: Manifest) -> list[Step]:
+def steps_of(record: Record, group: GroupFacts, run: RunFolder) -> list[Step]:
     """The steps that led to a row of `decisions`, in order. This asks the database nothing."""
-    return list(_steps(record, group, manifest))
+    return list(_steps(record, group, run.manifest, _policy_for(record, run)))
 
 
 def group_facts(database: Database, group_key: int | None) -> GroupFacts:
@@ -165,4 +175,4 @@ def explain_record(database: Database, record: Record) -> Explanation:
         key=record["group_key"],
     )
     group = group_facts(database, record["group_key"])
-    return Explanation(record, steps_of(record, group, database.run.manifest), members, group.size)
+    return Explanation(record, steps_of(record, group, database.run), members, group.size)

@@ -62,6 +62,13 @@ def _admitted(database: Database, label: str, part: RunFolder, conditions: Seque
     return _from_input(database, label, part, [_IS_ADMITTED, *conditions], _IN_BATCH_ORDER)
 
 
+def _read_together(run: RunFolder) -> Sequence[RunFolder]:
+    """A series as a whole where it can be, since types that are guessed from each run's JSON may not fit together."""
+    payloads = [part.manifest.payload for part in run.parts if part.manifest.status == "ready"]
+    formats = {payload.format if payload else None for payload in payloads}
+    return [run] if formats in ({"jsonl"}, {None}) else run.parts
+
+
 def _is_about_decisions(database: Database, condition: str) -> bool:
     try:
         for label, run in database.runs.items():
@@ -82,5 +89,5 @@ def add_payload(database: Database, view: str, conditions: Sequence[str] = ()) -
         if view == "records":
             selects.append(_from_input(database, label, run, conditions, ""))
         else:
-            selects += [_admitted(database, label, part, conditions) for part in run.parts]
+            selects += [_admitted(database, label, part, conditions) for part in _read_together(run)]
     database.define(view, union(selects))

@@ -257,6 +257,34 @@ def test_a_final_record_of_a_leftover_group_never_becomes_eligible(cli, change, 
     assert of_a.select("decision", "advantage").rows() == [("admitted", 0.5), ("admitted", -0.5), ("ungraded", None)]
 
 
+@pytest.mark.parametrize("payload", ["true", "false"])
+def test_sql_reads_a_field_whose_shape_differs_between_runs(cli, payload):
+    for number, content in enumerate(["4", [{"type": "text", "text": "5"}]]):
+        append("in/1.jsonl", group(f"t{number}", [1], messages=[{"role": "assistant", "content": content}]))
+        cli(*CALL, f"output.payload={payload}")
+    found = open_run("series").sql("select task_id, messages[1].content::text from admitted").rows()
+    assert found == [("t0", '"4"'), ("t1", '[{"type":"text","text":"5"}]')]
+
+
+def test_explain_uses_the_policy_of_the_records_own_run(cli):
+    append("in/1.jsonl", group("a"))
+    cli(*CALL)
+    append("in/1.jsonl", group("b"))
+    cli(*CALL, "advantage.estimator=rloo")
+    assert "by grpo" in cli("explain", "series", "a0").out
+    assert "by rloo" in cli("explain", "series", "b0").out
+
+
+def test_the_report_reads_the_conversations_that_are_left(cli):
+    write_jsonl("in/1.jsonl", group("old"))
+    cli(*CALL)
+    os.unlink("in/1.jsonl")
+    messages = [{"role": "assistant", "content": "Error: the sandbox could not be reached."}]
+    write_jsonl("in/2.jsonl", [each for task in "abcde" for each in group(task, messages=messages)])
+    cli(*CALL)
+    assert "same_last_reply" in cli("report", "series", "--json").out
+
+
 def test_only_the_first_call_refuses_grades_that_match_nothing(cli):
     call = (*CALL, "input.grades=grades.jsonl")
     write_jsonl("in/1.jsonl", group("a"))

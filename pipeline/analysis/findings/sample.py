@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from pipeline import storage
 from pipeline.analysis.conversation import conversation_of
 from pipeline.analysis.database import Database
 from pipeline.analysis.findings.finding import Rows, within
@@ -67,6 +68,15 @@ def _choose(database: Database) -> pl.DataFrame:
     return (
         database.frame().with_row_index("@position").filter(in_a_block, is_graded).select(*place, *_COLUMNS).collect()
     )
+
+
+def _without_deleted_files(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
+    """A series' finished input may be deleted, and the checks then see the rest. With none left, reading says so."""
+    if manifest.series is None:
+        return rows
+    paths = {file.source: file.path for file in manifest.inputs}
+    kept = [source for source in rows["source"].unique() if storage.exists(paths[source])]
+    return rows.filter(pl.col("source").is_in(kept)) if kept else rows
 
 
 def _within_budget(rows: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
@@ -156,7 +166,7 @@ def sample_of(database: Database) -> list[Sampled]:
     """The finished, graded rollouts among about 2,000 records, or among all of a smaller run. It is read once."""
     if database not in _samples:
         manifest = database.run.manifest
-        rows = _within_budget(_choose(database), manifest)
+        rows = _within_budget(_without_deleted_files(_choose(database), manifest), manifest)
         # A gate's spool keeps no conversations.
         conversations = iter(list(_conversations(database, rows)) if manifest.inputs else ())
         _samples[database] = [_sampled(row, next(conversations, [])) for row in rows.iter_rows(named=True)]

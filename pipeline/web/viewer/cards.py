@@ -125,7 +125,7 @@ def _cards(run: OpenRun, rows: Sequence[Record], facts: GroupFacts) -> Cards:
         if isinstance(transcript, str):
             problem = transcript
             transcript = Transcript()
-        steps = steps_of(row, facts, manifest)
+        steps = steps_of(row, facts, run.folder)
         is_admitted = row["decision"] == "admitted"
         trains_as_graded = is_admitted and not row["included"]
         cards.append(
