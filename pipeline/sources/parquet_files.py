@@ -1,5 +1,6 @@
 """What takes PyArrow to read of a Parquet file: its footer, large row groups, and types that Polars lacks."""
 
+import re
 from base64 import b64decode
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,9 @@ from pipeline.sources.arrow_types import supported_schema, with_supported_types
 _PART_BYTES = 32 << 20
 # Polars decodes fixed-length values, such as decimals, in no other encodings.
 _PLAIN_ENCODINGS = frozenset({"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"})
+# Parquet's own types that Polars refuses, and that PyArrow reads as the bytes or struct they are stored in. PyArrow
+# shows a struct's type only in the schema's text.
+_ONLY_AS_STORED = re.compile(r" \((Interval|Variant|Geometry|Geography|Undefined)\b")
 
 
 class RowGroup(NamedTuple):
@@ -63,6 +67,8 @@ def polars_can_read(path: str, source: str) -> bool:
         if count > 1:
             raise Refused(f"{source} has {count} columns named {name}. Rename or remove all but one.")
     if "//" in path.removeprefix("s3://") and storage.is_remote(path):  # Polars' own S3 client can't ask for it.
+        return False
+    if _ONLY_AS_STORED.search(str(footer.schema)):
         return False
     if _declares_unsupported_types(footer) or _has_unsupported_encodings(footer):
         return False

@@ -4,6 +4,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -106,3 +107,13 @@ def test_an_extension_type_around_one_that_polars_lacks(cli):
     pq.write_table(table_with().append_column("offset", times), "in.parquet")
     cli("run", "input.path=in.parquet", "output.dir=out")
     assert_handed_over(open_run("out").batches(), ["offset"])
+
+
+@pytest.mark.parametrize(
+    "value", ["interval 3 month", "[interval 1 day]", "{'a': 1}::variant", "'POINT(1 2)'::geometry"]
+)
+def test_types_that_duckdb_writes(cli, value):
+    fields = f"'q' task_id, 'ENV_DONE' termination_reason, range reward, {value} other"
+    duckdb.connect().sql(f"select {fields} from range(2)").write_parquet("in.parquet")
+    assert cli("run", "input.path=in.parquet", "output.dir=out").code == 0
+    assert [bool(each["other"]) for each in admitted("out")] == [True, True]
