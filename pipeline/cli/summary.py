@@ -40,7 +40,7 @@ def _failures(manifest: Manifest) -> str:
     limit = manifest.settings.failure_limit
     limits = []
     if limit.window:
-        limits.append(f"{limit.max_rate:.0%} of {limit.window:,} in a row")
+        limits.append(f"{100 * limit.max_rate:g}% of {limit.window:,} in a row")
     if limit.max_failures is not None:
         limits.append(f"more than {limit.max_failures:,} in all")
     share = f" ({manifest.failures / manifest.counted:.1%})" if manifest.counted else ""

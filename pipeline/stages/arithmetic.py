@@ -11,7 +11,8 @@ def finite(value: pl.Expr) -> pl.Expr:
 
 
 def divide(top: pl.Expr, bottom: pl.Expr | float) -> pl.Expr:
-    """Correctly rounded. Polars multiplies by the inverse of a constant divisor, and then 49 / 49 is below 1."""
+    """`top / bottom`, correctly rounded."""
+    # Polars multiplies by the inverse of a constant divisor, and then 49 / 49 is below 1. This divisor is a column.
     return top / (top * 0.0 + bottom)
 
 

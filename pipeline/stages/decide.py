@@ -54,7 +54,7 @@ def require_basics(records: pl.DataFrame, reading: Reading) -> None:
         )
 
 
-def understand(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
+def apply_reading(typed: pl.DataFrame, reading: Reading) -> pl.DataFrame:
     """Add each record's `ending`, and decide `invalid`, `pending` and `unknown_reason`."""
     if typed.schema.get("termination_reason") != WORD or "reward" not in typed:
         reasons = field(typed, "termination_reason").cast(WORD)
@@ -72,7 +72,7 @@ def prepare(raw: Iterable[pl.DataFrame], reading: Reading) -> pl.DataFrame:
             if ORDER not in records:
                 raise Refused(f"input.order_by={reading.order_by}: no record has that field. Check its name.")
             records = in_arrival_order(records)
-    records = mark_duplicates(understand(records, reading), reading)
+    records = mark_duplicates(apply_reading(records, reading), reading)
     endings.refuse_if_mostly_unusable(records, reading)
     return records
 

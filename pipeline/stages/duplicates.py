@@ -70,8 +70,9 @@ def _size_of_run(records: pl.DataFrame, reading: Reading) -> list[pl.Expr]:
 
 
 def mark_duplicates(records: pl.DataFrame, reading: Reading, *within: str) -> pl.DataFrame:
-    """Ready beats not ready, then a platform ending beats any other, then the larger run's, then the latest wins.
+    """Decide `duplicate` for all but one copy of each trajectory.
 
+    Ready beats not ready, then a platform ending beats any other, then the larger run's, then the latest wins.
     Copies must also agree in the columns `within`.
     """
     if "trajectory_id" not in records or reading.on_conflict == "keep_all":

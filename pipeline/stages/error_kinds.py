@@ -48,17 +48,12 @@ def error_headline(error: pl.Expr) -> pl.Expr:
     return _replaced(error, _HEADLINE_STEPS)
 
 
-def error_kind(error: pl.Expr) -> pl.Expr:
-    """A message's first line, or a traceback's exception, with `*` for each id, number, path and address.
+def error_kind_sql() -> str:
+    """A DuckDB expression for a `FailureCause.kind`: the headline, with `*` for each id, number, path and address.
 
     Null for no message or a blank one.
     """
-    return _shortened(_replaced(error, _HEADLINE_STEPS + _MASKING_STEPS))
-
-
-def error_kind_sql(column: str = "error") -> str:
-    """`error_kind` as a DuckDB expression over this column."""
-    text = column
+    text = "error"
     for pattern, replacement in _HEADLINE_STEPS + _MASKING_STEPS:
         quoted = pattern.replace("'", "''")
         with_group = replacement.replace("${1}", r"\1")

@@ -125,7 +125,7 @@ def first_excess(
     return Excess("max_failures", at, limit.max_failures + 1, at)
 
 
-def without_echoes(trips: Iterable[Trip]) -> list[Trip]:
+def without_implied_trips(trips: Iterable[Trip]) -> list[Trip]:
     """Leave out an environment's trip if its whole run has tripped before it in this list."""
     kept: dict[Scope, Trip] = {}
     for trip in trips:
@@ -155,11 +155,13 @@ def _excesses(
         scopes = counted.group_by(by).agg("position", "failed").filter(pl.col("failed").list.sum() >= fewest)
         names = scopes.select(by).to_dicts()
         lengths = scopes["position"].list.len().to_list()
-        positions, failed = (scopes[name].explode().to_numpy() for name in ("position", "failed"))
+        positions = scopes["position"].explode().to_numpy()
+        failed = scopes["failed"].explode().to_numpy()
     else:
         names = [{}]
         lengths = [counted.height]
-        positions, failed = (counted[name].to_numpy() for name in ("position", "failed"))
+        positions = counted["position"].to_numpy()
+        failed = counted["failed"].to_numpy()
     start = 0
     for name, length in zip(names, lengths, strict=True):
         scope = Scope(**name, short_runs=short_runs)
@@ -203,14 +205,15 @@ def find_trips(frame: pl.DataFrame, limit: FailureLimit) -> list[Trip]:
     causes = failure_causes_by(failures, "trip")
     records = frame[[each.position for each in found]]
     places = records.select("source", "row", trajectory_id=record_id(records)).to_dicts()
-    return without_echoes(
+    return without_implied_trips(
         each.excess.as_trip(each.scope, **places[number], causes=causes[number]) for number, each in enumerate(found)
     )
 
 
 def _covered(frame: pl.DataFrame, trips: Sequence[Trip], in_short_run: pl.Expr) -> pl.Expr:
     """True for the records that belong to something that tripped."""
-    run_id, environment = (field(frame, name).cast(pl.String) for name in ("run_id", "environment"))
+    run_id = field(frame, "run_id").cast(pl.String)
+    environment = field(frame, "environment").cast(pl.String)
     run_ids: dict[str | None, list[str | None]] = {}
     tripped = [pl.lit(False)]
     for trip in trips:

@@ -58,7 +58,7 @@ def _refuse_a_bonus(records: pl.DataFrame, column: str, term: Expression) -> Non
 
 
 def add_shaped_reward(records: pl.DataFrame, penalty: Penalty) -> pl.DataFrame:
-    """Add a `penalty_<name>` column for each penalty that is set, and `shaped_reward`, which is less all of them."""
+    """Add a `penalty_<name>` column for each penalty that is set, and `shaped_reward`, with all subtracted."""
     costs = _length_costs(records, penalty)
     for name, sql in penalty.terms.items():
         column = PENALTY_COLUMN + name

@@ -38,3 +38,7 @@ def test_a_long_job_without_a_terminal_logs_its_stages(tmp_path):
     piped = subprocess.run([*IMPATIENT, "run"], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert re.search(r"^\d{4}-\d\d-\d\d [\d:]{8} admit: Reading$", piped.stderr, re.MULTILINE)
     assert "\x1b" not in piped.stdout + piped.stderr
+
+
+def test_the_summary_does_not_round_the_failure_limit(cli):
+    assert "12.5% of 100 in a row" in cli("run", "failure_limit.max_rate=0.125", "train_on_error=true").out

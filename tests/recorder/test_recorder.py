@@ -161,3 +161,14 @@ def test_it_needs_neither_polars_nor_pydantic():
     program = "import sys, pipeline; pipeline.Recorder().rollout().reply('4'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {"polars", "pydantic", "numpy"} & set(loaded) == set()
+
+
+QUESTION = {"role": "user", "content": "Why?"}
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [("Why?", [QUESTION]), (QUESTION, [QUESTION]), ((QUESTION,), [QUESTION]), (None, [])]
+)
+def test_opening_messages_are_taken_as_observe_takes_them(given, kept):
+    with Recorder().rollout(messages=given) as rollout:
+        assert rollout.complete(1)["messages"] == kept

@@ -1,4 +1,4 @@
-"""The contract's worked cases, through the command line."""
+"""Worked cases, through the command line."""
 
 import json
 from pathlib import Path

@@ -2,7 +2,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from pipeline.stages.error_kinds import error_kind, error_kind_sql, failure_causes
+from pipeline.stages.error_kinds import error_kind_sql, failure_causes
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "/app/run.py", line 3, in main\n    step()\n'
 KINDS = [
@@ -27,7 +27,8 @@ KINDS = [
 
 @pytest.mark.parametrize(("message", "kind"), KINDS)
 def test_the_kind_of_a_message_is_the_same_in_polars_and_sql(message, kind):
-    assert pl.select(error_kind(pl.lit(message, pl.String))).item() == kind
+    (cause,) = failure_causes(pl.DataFrame({"ending": ["error"], "termination_reason": ["ERROR"], "error": [message]}))
+    assert cause.kind == kind
     assert duckdb.execute(f"select {error_kind_sql()} from (select ?::text as error)", [message]).fetchone() == (kind,)
 
 

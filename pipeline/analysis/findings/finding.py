@@ -1,4 +1,4 @@
-"""A finding, and the helpers that checks build one with."""
+"""A finding, and the phrases and predicates that checks build one from."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass

@@ -38,8 +38,8 @@ class RewardCall:
         return self._call_async if is_async_callable(self._function) else self._call
 
     def _call(self, **arguments: Any) -> list[float | None]:
-        for wave in self._waves():
-            for rows in wave:
+        for calls in self._rounds():
+            for rows in calls:
                 with self._noting_errors(rows):
                     self._keep(rows, self._function(**self._arguments_for(rows, arguments)))
         return self._finish(arguments["log_extra"])
@@ -49,12 +49,12 @@ class RewardCall:
             with self._noting_errors(rows):
                 self._keep(rows, await self._function(**self._arguments_for(rows, arguments)))
 
-        for wave in self._waves():
-            await asyncio.gather(*map(attempt, wave))
+        for calls in self._rounds():
+            await asyncio.gather(*map(attempt, calls))
         return self._finish(arguments["log_extra"])
 
-    def _waves(self) -> Iterator[list[range]]:
-        """The rows of each call to make. Whether a further wave is needed depends on how the earlier ones went."""
+    def _rounds(self) -> Iterator[list[range]]:
+        """For each round, the rows of its calls. Whether a further round is needed depends on the earlier ones."""
         yield [self._all_rows]
         if not self.errors or len(self._all_rows) == 1:
             return

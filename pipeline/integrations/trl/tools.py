@@ -9,26 +9,26 @@ from pipeline.integrations.dataset_fields import describe_error
 Tools = dict[str, Callable[..., Any]]
 
 
-class OutageWatch:
+class ToolOutages:
     """Notes the rollouts in which a tool raised one of the given exceptions. `errors` has the first, by row."""
 
     def __init__(self, outages: tuple[type[BaseException], ...]) -> None:
         self.errors: dict[int, str] = {}
         self._outages = outages
 
-    def watch(self, row: int, sync_tools: Tools, async_tools: Tools) -> None:
-        """Replace one rollout's tools by ones that behave the same, and report to this watch."""
+    def wrap(self, row: int, sync_tools: Tools, async_tools: Tools) -> None:
+        """Replace one rollout's tools by ones that behave the same, and note their outages here."""
         for name, tool in sync_tools.items():
             sync_tools[name] = self._noting_outages(row, name)(tool)
         for name, tool in async_tools.items():
-            async_tools[name] = self._watched_async(row, name, tool)
+            async_tools[name] = self._wrapped_async(row, name, tool)
 
-    def _watched_async(self, row: int, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
-        async def watched(**arguments: Any) -> Any:
+    def _wrapped_async(self, row: int, name: str, tool: Callable[..., Any]) -> Callable[..., Any]:
+        async def wrapped(**arguments: Any) -> Any:
             with self._noting_outages(row, name):
                 return await tool(**arguments)
 
-        return watched
+        return wrapped
 
     @contextmanager
     def _noting_outages(self, row: int, name: str) -> Iterator[None]:

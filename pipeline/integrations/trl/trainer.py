@@ -14,12 +14,12 @@ from pipeline.config.policy import Policy
 from pipeline.integrations.dataset_fields import columns_to_copy, task_fields
 from pipeline.integrations.hooks import require_attributes, require_methods
 from pipeline.integrations.trl.grades import Component, add_grades, distinct_names, optional_names, require_known
-from pipeline.integrations.trl.judge import Judge, Verdict
 from pipeline.integrations.trl.ranks import on_main_process
 from pipeline.integrations.trl.rewards import RewardCall
 from pipeline.integrations.trl.rollouts import Generation
 from pipeline.integrations.trl.settings import limits_of, policy_for
-from pipeline.integrations.trl.tools import OutageWatch
+from pipeline.integrations.trl.step_gate import StepGate, Verdict
+from pipeline.integrations.trl.tools import ToolOutages
 from pipeline.vocabulary import Record
 
 _METHODS = {
@@ -76,7 +76,7 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         self._optional_rewards = optional_names(optional, self.reward_funcs, self._reward_names)
         self._tool_outages = (tool_outages,) if isinstance(tool_outages, type) else tuple(tool_outages)
         self._limits = limits_of(self.args, self.eos_token_ids, self._tokenizer.pad_token_id, bool(self.tools))
-        self._judge = Judge(self.policy, spool, max_rejected_groups)
+        self._gate = StepGate(self.policy, spool, max_rejected_groups)
         # The policy decides which rollouts are masked.
         self.mask_truncated_completions = False
 
@@ -87,28 +87,28 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
             checkpoint = get_last_checkpoint(self.args.output_dir)
         # TRL refuses to resume without a checkpoint, and says so better than the gate could.
         if checkpoint or not resume_from_checkpoint:
-            on_main_process(lambda: self._judge.start(Path(str(checkpoint)) if checkpoint else None))
+            on_main_process(lambda: self._gate.start(Path(str(checkpoint)) if checkpoint else None))
         try:
             result = super().train(resume_from_checkpoint, *arguments, **options)
         except BaseException:
             # The other processes may be gone, so nothing here waits for them.
-            self._judge.abandon()
+            self._gate.abandon()
             raise
-        on_main_process(self._judge.finish)
+        on_main_process(self._gate.finish)
         return result
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         # The gate's state goes first, so that a checkpoint which is complete has it.
         folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
-        on_main_process(lambda: self._judge.save(folder))
+        on_main_process(lambda: self._gate.save(folder))
         super()._save_checkpoint(model, trial)
 
     def _generate(self, prompts: list[Any]) -> Any:
-        outages = OutageWatch(self._tool_outages)
+        outages = ToolOutages(self._tool_outages)
         if self.tools and self._tool_outages:
             require_attributes("trl", self, ["_sync_tool_dicts", "_async_tool_dicts"])
             for row in range(len(prompts)):
-                outages.watch(row, self._sync_tool_dicts[row], self._async_tool_dicts[row])
+                outages.wrap(row, self._sync_tool_dicts[row], self._async_tool_dicts[row])
         generated = super()._generate(prompts)
         prompt_ids, completion_ids, model_masks, completions, _, _, extra_fields, _ = generated
         self._generation = Generation(
@@ -165,9 +165,9 @@ class AdmitGRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         # A group may be split over processes, so one gate sees all the records.
         records = gather_object(self._records(inputs))
         if self.model.training:
-            verdict = on_main_process(lambda: self._judge.decide(records, self.state.global_step))
+            verdict = on_main_process(lambda: self._gate.decide(records, self.state.global_step))
         else:
-            verdict = on_main_process(lambda: self._judge.evaluate(records, self.num_generations_eval))
+            verdict = on_main_process(lambda: self._gate.evaluate(records, self.num_generations_eval))
         self._apply(verdict, scored)
         self._log_verdict(verdict)
         return scored

@@ -24,12 +24,12 @@ class AdmitToolAgentLoop(RecordsEnding, ToolAgentLoop):  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if self._settings.tool_outages:
-            self.tools: dict[str, Any] = {name: self._watched_tool(tool) for name, tool in self.tools.items()}
+            self.tools: dict[str, Any] = {name: self._noting_outages(tool) for name, tool in self.tools.items()}
 
-    def _watched_tool(self, tool: Any) -> Any:
-        """A stand-in for a tool, which other rollouts share. verl turns its exceptions into messages for the model."""
+    def _noting_outages(self, tool: Any) -> Any:
+        """A copy of a shared tool that notes its outages, which verl would only turn into messages for the model."""
 
-        def watched(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        def wrapped(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
             async def call(*arguments: Any, **options: Any) -> Any:
                 try:
                     return await method(*arguments, **options)
@@ -42,7 +42,7 @@ class AdmitToolAgentLoop(RecordsEnding, ToolAgentLoop):  # type: ignore[misc]
         stand_in = copy.copy(tool)
         for name in _TOOL_METHODS:
             if hasattr(tool, name):
-                setattr(stand_in, name, watched(getattr(tool, name)))
+                setattr(stand_in, name, wrapped(getattr(tool, name)))
         return stand_in
 
     async def _handle_pending_state(self, agent_data: Any, sampling_params: Any) -> Any:

@@ -14,7 +14,7 @@ from pipeline.integrations.verl.settings import PluginSettings
 
 
 @dataclass(frozen=True)
-class Reply:
+class ServerReply:
     """The result of one request to the model."""
 
     prompt_length: int
@@ -24,11 +24,11 @@ class Reply:
     stop_token_ids: list[int]
 
 
-class _WatchedClient:
+class _RecordingClient:
     """verl's client for the model's server, remembering the last reply."""
 
     def __init__(self, client: Any) -> None:
-        self.last_reply: Reply | None = None
+        self.last_reply: ServerReply | None = None
         self._client = client
 
     def __getattr__(self, name: str) -> Any:
@@ -41,7 +41,7 @@ class _WatchedClient:
             *arguments, prompt_ids=prompt_ids, sampling_params=sampling_params, **options
         )
         stop_tokens = sampling_params.get("stop_token_ids") or []
-        self.last_reply = Reply(len(prompt_ids), output.token_ids, output.stop_reason, max_tokens, stop_tokens)
+        self.last_reply = ServerReply(len(prompt_ids), output.token_ids, output.stop_reason, max_tokens, stop_tokens)
         return output
 
 
@@ -60,7 +60,7 @@ class RecordsEnding(AgentLoopBase):  # type: ignore[misc]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.server_manager: _WatchedClient = _WatchedClient(self.server_manager)
+        self.server_manager: _RecordingClient = _RecordingClient(self.server_manager)
         self._settings = PluginSettings.from_config(self.config)
         self._outage: str | None = None
 
@@ -100,7 +100,7 @@ class RecordsEnding(AgentLoopBase):  # type: ignore[misc]
             return reply.stop_reason
         return "TRUNCATION" if self._is_cut_off(reply, len(output.prompt_ids)) else "ENV_DONE"
 
-    def _is_cut_off(self, reply: Reply, first_prompt_length: int) -> bool:
+    def _is_cut_off(self, reply: ServerReply, first_prompt_length: int) -> bool:
         longest = first_prompt_length + self.rollout_config.response_length
         longest = min(longest, self.rollout_config.max_model_len or longest)
         room = min(longest - reply.prompt_length, reply.max_tokens or longest)

@@ -19,7 +19,7 @@ from pipeline.stages.failure_limit import (
     failures_that_trip,
     first_excess,
     shortest_run,
-    without_echoes,
+    without_implied_trips,
 )
 from pipeline.stages.trips import Trip
 
@@ -37,8 +37,8 @@ class Failure(Struct, frozen=True):
     error: str | None = None
 
 
-class Place(Struct, frozen=True):
-    """What a trip says of its record."""
+class TripRecord(Struct, frozen=True):
+    """The id and place of a record at which the limit trips, or may yet."""
 
     source: str
     row: int
@@ -52,7 +52,7 @@ class History(Struct, omit_defaults=True):
     counted: int = 0
     # Those of the last window, or all of them where `max_failures` holds.
     failures: list[Failure] = []
-    last: Place | None = None
+    last: TripRecord | None = None
     # For a run: the environments of its records.
     environments: set[str | None] = set()
     # For the short runs together: the run of each record in the last window.
@@ -114,10 +114,10 @@ class _Arrivals:
         causes = zip(*(failed[name].to_list() for name in ("ending", "termination_reason", "error")), strict=True)
         self.causes = dict(zip(positions.to_list(), causes, strict=True))
 
-    def place(self, position: int) -> Place:
-        """Where the record at this position is."""
+    def record_at(self, position: int) -> TripRecord:
+        """The id and place of the record at this position."""
         record = self._table.row(position, named=True)
-        return Place(record["source"], record["row"], record["trajectory_id"])
+        return TripRecord(record["source"], record["row"], record["trajectory_id"])
 
 
 class FailureTracker:
@@ -219,7 +219,7 @@ class FailureTracker:
         before = history.counted
         window = self.limit.window or 0
         history.counted += len(positions)
-        history.last = arrivals.place(positions[-1])
+        history.last = arrivals.record_at(positions[-1])
         history.failures += [
             Failure(number, *arrivals.causes[position])
             for number, position in enumerate(positions, before + 1)
@@ -227,7 +227,7 @@ class FailureTracker:
         ]
         excess = self._first_excess(history, ended=False)
         if excess:
-            self._trip(history, excess, arrivals.place(positions[max(excess.at - before - 1, 0)]))
+            self._trip(history, excess, arrivals.record_at(positions[max(excess.at - before - 1, 0)]))
         if history.scope in self._trips:
             history.failures = []
         elif self.limit.max_failures is None or not history.scope.is_one_run:
@@ -243,17 +243,18 @@ class FailureTracker:
         failed_at = np.array([failure.number for failure in history.failures])
         return first_excess(history.scope, failed_at, history.counted, self.limit, ended=ended)
 
-    def _trip(self, history: History, excess: Excess, place: Place) -> None:
+    def _trip(self, history: History, excess: Excess, at: TripRecord) -> None:
         failures = [to_builtins(failure) for failure in history.failures if excess.includes(failure.number)]
         causes = failure_causes(pl.DataFrame(failures, infer_schema_length=None))
-        self._trips[history.scope] = excess.as_trip(history.scope, place.source, place.row, place.trajectory_id, causes)
+        self._trips[history.scope] = excess.as_trip(history.scope, at.source, at.row, at.trajectory_id, causes)
         self._margins[history.scope] = Margin()
 
     def _margin_of(self, history: History) -> Margin:
         limit = self.limit
-        failures = records = inf
         if history.scope in self._trips:
             return Margin()
+        failures = inf
+        records = inf
         if limit.max_failures is not None and history.scope.is_one_run:
             failures = limit.max_failures + 1 - len(history.failures)
         if limit.window is not None:
@@ -268,7 +269,7 @@ class FailureTracker:
     def _summarise_trips(self) -> None:
         """Set `trips`, in the job's order, and `stopped`: whether nothing can be handed over any more."""
         in_order = sorted(self._trips.values(), key=lambda trip: (trip.row, trip.environment is not None))
-        self.trips = without_echoes(in_order)
+        self.trips = without_implied_trips(in_order)
         runs = (history for history in reversed(self._histories.values()) if history.scope.is_one_run)
         self.stopped = bool(self.trips) and (self.limit.on_trip == "stop" or all(map(self._is_withheld, runs)))
 

@@ -1,7 +1,7 @@
 """When a gate has to read the records that it has taken.
 
 The stages cost about as much for one record as for a thousand. So records lie unread until a batch could be complete
-or the limit could trip. A glance at a few raw values tells when that is. It errs towards early, and decides nothing.
+or the limit could trip. A few raw values tell when that is. The forecast errs towards early, and decides nothing.
 """
 
 from collections.abc import Iterable, Mapping
@@ -83,18 +83,23 @@ class Forecast:
         self._group_size = 1
         self._empty_places: dict[GroupKey, int] = {}
         self._open_tokens: dict[GroupKey, float] = {}
-        self._groups = self._tokens = self._failures = self._records = self._deadline = 0.0
+        # Reading is due when any of these four counts reaches 0, or at the deadline.
+        self._groups_left = 0.0
+        self._tokens_left = 0.0
+        self._failures_left = 0.0
+        self._records_left = 0.0
+        self._deadline = 0.0
 
     def expire(self) -> None:
         """Make the next call due, whatever it brings."""
-        self._records = 0
+        self._records_left = 0
 
     def restart(self, groups: GroupTracker, distance: Distance, margin: Margin, next_row: int, now: float) -> None:
         """Count down afresh. Something can happen once `distance` is covered, or `margin` is used up."""
-        self._groups = distance.groups
-        self._tokens = distance.tokens
-        self._failures = margin.failures
-        self._records = min(margin.records, groups.last_row_to_wait_for(next_row) - next_row + 2)
+        self._groups_left = distance.groups
+        self._tokens_left = distance.tokens
+        self._failures_left = margin.failures
+        self._records_left = min(margin.records, groups.last_row_to_wait_for(next_row) - next_row + 2)
         self._deadline = groups.deadline(now)
         self._group_size = groups.size
         self._empty_places = {}
@@ -109,26 +114,26 @@ class Forecast:
     def is_due_after(self, records: Submitted, now: float) -> bool:
         """Count these records, and say whether the gate must now read."""
         count = len(records)
-        self._records -= count
-        if self._records <= 0 or now >= self._deadline or count >= _WORTH_READING:
+        self._records_left -= count
+        if self._records_left <= 0 or now >= self._deadline or count >= _WORTH_READING:
             return True
         try:
-            self._count(self._glance(records), count)
+            self._count(self._raw_values(records), count)
         except Exception:  # Something is odd about a record, and reading will say what.
             return True
-        return min(self._groups, self._failures, self._records, self._tokens) <= 0
+        return min(self._groups_left, self._failures_left, self._records_left, self._tokens_left) <= 0
 
     def _count(self, columns: dict[str, list[Any]], count: int) -> None:
         def values(name: str) -> list[Any]:
             return columns.get(name) or [None] * count
 
-        self._failures -= sum(map(self._may_fail, values("termination_reason"), values("reward")))
+        self._failures_left -= sum(map(self._may_fail, values("termination_reason"), values("reward")))
         raw_ids = zip(*map(values, self._id_columns), strict=True) if self._id_columns else [()] * count
         lengths = map(_length, values("output_tokens"), values("input_tokens"))
         for ids, length in zip(map(_as_ids, raw_ids), lengths, strict=True):
             self._place(ids, length)
 
-    def _glance(self, records: Submitted) -> dict[str, list[Any]]:
+    def _raw_values(self, records: Submitted) -> dict[str, list[Any]]:
         if isinstance(records, pl.DataFrame):
             return {name: column.to_list() for name, column in raw.from_table(records, self._request).items()}
         return extract(records, self._request)
@@ -152,9 +157,10 @@ class Forecast:
             if self._needs_ids and not any(ids):
                 self.expire()
             self._empty_places[ids] = self._empty_places.get(ids, self._group_size) - 1
-            tokens = self._open_tokens[ids] = self._open_tokens.get(ids, 0) + length
+            tokens = self._open_tokens.get(ids, 0) + length
+            self._open_tokens[ids] = tokens
             if self._empty_places[ids] > 0:
                 return
-        self._groups -= 1
+        self._groups_left -= 1
         if self._policy.batch.max_tokens:
-            self._tokens -= tokens
+            self._tokens_left -= tokens

@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.live.gate.copies import Submitted
-from pipeline.live.gate.failure_tracker import Failure, FailureState, History, Place
+from pipeline.live.gate.failure_tracker import Failure, FailureState, History, TripRecord
 from pipeline.live.gate.group_tracker import ClosedGroup, GroupKey, GroupState, OpenGroup, Readiness, digests
 from pipeline.live.gate.held_records import HeldState
 from pipeline.live.gate.memberships import key_fields
@@ -60,7 +60,7 @@ def _table(text: str) -> pl.DataFrame:
 
 
 def _with_token_checks(held: pl.DataFrame, payloads: Submitted, policy: Policy) -> pl.DataFrame:
-    """Without these, a held record would seem to have no tokens beside a later one of its group."""
+    """Without these, a held record would seem to have no tokens, unlike a later one of its group."""
     read = read_records(payloads, request_for([policy]))
     return held.with_columns(read[name] for name in (HAS_TOKENS, TOKEN_FAULT) if name in read)
 
@@ -127,7 +127,7 @@ def _failures(stored: Any, policy: Policy) -> FailureState:
         earlier = 0 if limit.max_failures is None else run["failures"] - len(numbers)
         failures = [Failure(number, "error") for number in (*range(-earlier * window, 0, window), *numbers)]
         _, trajectory_id, source, row = run["last"]
-        last = Place(source, row, trajectory_id or f"{source}:{row}")
+        last = TripRecord(source, row, trajectory_id or f"{source}:{row}")
         state.histories.append(History(Scope(run_id), run["counted"], failures, last))
         if run["counted"] < shortest_run(limit):
             short_runs.failures += [Failure(short_runs.counted + number, "error") for number in numbers]

@@ -142,7 +142,8 @@ class GroupTracker:
                 if closed is not None and not (may_reopen and closed.late >= closed.unfilled):
                     self._add_late(closed, row, identity, readiness, placement)
                     continue
-                group = self.open[key] = OpenGroup(key, time_of(row))
+                group = OpenGroup(key, time_of(row))
+                self.open[key] = group
             group.rows.append(row)
             if readiness == "invalid":
                 group.invalid.append(row)

@@ -94,7 +94,7 @@ class HeldRecords:
         predicates = [expression for expression in policy.expressions if expression.key.startswith("input.")]
         records = sort_out_faults(self._take(sorted(rows)), predicates).sound
         try:
-            mark_duplicates(decide.understand(records, policy.input), policy.input)
+            mark_duplicates(decide.apply_reading(records, policy.input), policy.input)
         except Refused as conflict:
             return conflict
         return None
@@ -139,7 +139,7 @@ class HeldRecords:
         sorted_out = sort_out_faults(records, policy.expressions)
         sound = sorted_out.sound
         # Rollouts that crashed may lack any field, and so say nothing about the settings.
-        if failures.stopped or not (decide.understand(sound, policy.input)["ending"] == "done").any():
+        if failures.stopped or not (decide.apply_reading(sound, policy.input)["ending"] == "done").any():
             sound = self._intake.with_all_fields(sound)
         faults = sorted_out.faults
         if policy.penalty.terms:
@@ -177,7 +177,7 @@ def _judge_records(records: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     decide.require_basics(records, policy.input)
     if policy.groups.by is not None:
         groups.group_fields(records, policy)  # Refuses a field that no record has had.
-    records = mark_duplicates(decide.understand(records, policy.input), policy.input, _QUEUED)
+    records = mark_duplicates(decide.apply_reading(records, policy.input), policy.input, _QUEUED)
     records = records.with_columns(group_key=pl.when(pl.col("decision").ne_missing("duplicate")).then(_QUEUED))
     return decide.judge_records(records, policy)
 

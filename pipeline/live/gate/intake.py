@@ -118,8 +118,8 @@ class Intake:
         return Screened(sound.filter(is_valid).drop(_UNJUDGED, strict=False), decided, placed, ungrouped)
 
     def _decide(self, typed: pl.DataFrame, policy: Policy) -> pl.DataFrame:
-        understood = decide.understand(self.with_own_fields(typed), policy.input)
-        return screen(understood, policy, filters=False)
+        with_endings = decide.apply_reading(self.with_own_fields(typed), policy.input)
+        return screen(with_endings, policy, filters=False)
 
     def _eligible_but_ungrouped(self, decided: pl.DataFrame) -> list[int]:
         has_every_task = "task_id" in decided and not decided["task_id"].has_nulls()

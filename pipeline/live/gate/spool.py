@@ -42,7 +42,7 @@ class SpoolState(Struct):
 
 
 @dataclass(frozen=True)
-class Progress:
+class GateStatus:
     """What a spool needs to know of its gate when it writes."""
 
     # The row of the first record that has no decision yet.
@@ -120,19 +120,19 @@ class Spool:
         """Whether enough decisions have gathered for a file, or have waited long enough."""
         return sum(map(len, self._new)) >= ROWS_A_FILE or time.monotonic() - self._written_at > SECONDS_A_FILE
 
-    def write(self, progress: Progress) -> None:
+    def write(self, gate: GateStatus) -> None:
         """Write the decisions that no undecided record comes before, and the manifest. Raising loses nothing."""
         if self._on_disk and storage.stat(self._on_disk.path) != self._on_disk:
             raise Refused(f"Another gate has written to the spool {self.path}. Only one can go on with it.")
         if self._new or self._waiting:
-            self._write_decisions(progress.first_undecided)
+            self._write_decisions(gate.first_undecided)
         status: Status = "ready" if self._manifest.admitted else "empty"
         self._manifest = structs.replace(
             self._manifest,
-            status="failure_limit_exceeded" if progress.stopped else status,
-            trips=tuple(progress.trips),
-            failure_causes=causes_of(progress.trips),
-            group_fields=tuple(progress.group_fields),
+            status="failure_limit_exceeded" if gate.stopped else status,
+            trips=tuple(gate.trips),
+            failure_causes=causes_of(gate.trips),
+            group_fields=tuple(gate.group_fields),
         )
         if self._manifest != self._published:
             self._publish()

@@ -19,7 +19,7 @@ from pipeline.live.gate.intake import Intake, Screened, with_changes
 from pipeline.live.gate.memberships import key_fields, memberships
 from pipeline.live.gate.payloads import Payloads
 from pipeline.live.gate.saved_values import load_records, save_records
-from pipeline.live.gate.spool import Progress, Spool
+from pipeline.live.gate.spool import GateStatus, Spool
 from pipeline.live.gate.state import GateState, SavedBatch, restored_options, saved_options
 from pipeline.sources.request import request_for
 from pipeline.stages.decisions_table import decisions_table
@@ -290,7 +290,8 @@ class Stream:
             held = self._held.table
             first_undecided = held["row"][0] if held.height else inf
             group_fields = self._held.group_fields(self._policy)
-            self.spool.write(Progress(first_undecided, self._failures.trips, self._failures.stopped, group_fields))
+            status = GateStatus(first_undecided, self._failures.trips, self._failures.stopped, group_fields)
+            self.spool.write(status)
 
     def wanted(self) -> list[Record]:
         """Each open group that keeps places for retries: its group fields, and how many are `missing`."""

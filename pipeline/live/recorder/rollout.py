@@ -40,7 +40,8 @@ class Rollout:
         self._lock = threading.RLock()
         self._fields: Record = {"trajectory_id": uuid.uuid4().hex, "token_budget": limits.max_output_tokens} | fields
         self._lead = Conversation(chain=[fields.get("agent")])
-        self._lead.observe(list(self._fields.pop("messages", ())))
+        opening = self._fields.pop("messages", None)
+        self._lead.observe(opening if isinstance(opening, str | Mapping | None) else list(opening))
         self._delegates: list[Conversation] = []
         self._counts: Counter[str] = Counter()
         self._output_tokens = 0
@@ -163,16 +164,16 @@ class Rollout:
 
     @contextmanager
     def delegate(self, agent: str) -> Iterator[bool]:
-        """Lend work to another agent until the block ends, and give whether that is allowed.
+        """Have another agent work until the block ends, and yield whether that is allowed.
 
         Within the block, messages and tokens are the delegate's own. Blocks in other asyncio tasks or threads are
         its siblings, and not part of its chain.
         """
         with self._lock:
-            lender = self._conversation
-            lender.has_answered = False
-            lender.delegates_last_reply = None
-            delegate = Conversation(chain=list(lender.chain), agent=agent)
+            parent = self._conversation
+            parent.has_answered = False
+            parent.delegates_last_reply = None
+            delegate = Conversation(chain=list(parent.chain), agent=agent)
             self._delegates.append(delegate)
             self._counts["delegations"] += 1
             self._check(self._counts["delegations"], self._limits.max_delegations, "delegation_limit_exceeded")
@@ -185,7 +186,7 @@ class Rollout:
             _open_delegates.set(outer)
             with self._lock:
                 if delegate.deciding_reply.outcome != "finished":
-                    lender.delegates_last_reply = delegate.deciding_reply
+                    parent.delegates_last_reply = delegate.deciding_reply
 
     def complete(self, reward: Any, reason: str | None = None, **fields: Any) -> Record:
         """End with a grade, or None for none, then send the record and return it. Call it once.

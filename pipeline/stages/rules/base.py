@@ -1,14 +1,15 @@
 """The kinds of rule, by what each is shown: a record as read, a record under a policy, or a whole group."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.stages.trips import Trip
+from pipeline.vocabulary import Record
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Case:
     """One decided record and its circumstances, from which its rule says what would change the decision."""
 
     # Its row of `decisions`.
-    record: Mapping[str, Any]
+    record: Record
     policy: Policy
     trips: Sequence[Trip] = ()
     eligible_in_group: int = 0

@@ -29,7 +29,7 @@ class Verdict:
     metrics: Mapping[str, float]
 
 
-class Judge(TrainerGate):
+class StepGate(TrainerGate):
     """Decides whole generation batches. Only the main process uses it."""
 
     def decide(self, records: list[Record], step: int) -> Verdict:
