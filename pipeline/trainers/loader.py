@@ -19,7 +19,7 @@ from pipeline.runs.folder import RunFolder, damage_in
 from pipeline.sources import parquet
 from pipeline.sources.field_types import FieldTypes
 from pipeline.trainers.records import BatchRecords
-from pipeline.trainers.records.json_lines import JsonRecords, survey
+from pipeline.trainers.records.json_lines import JsonRecords, field_types_of
 from pipeline.trainers.records.tables import TableRecords
 from pipeline.vocabulary import ADDED_COLUMNS
 
@@ -127,7 +127,7 @@ def _field_types(parts: _Parts) -> FieldTypes:
     columns = parts.folders[0].manifest.settings.input.columns
     chunks = chain.from_iterable(_chunks(part, start=0) for part in parts.folders)
     with damage_in(parts.folders, ValueError):
-        return survey((chunk for chunk in chunks if isinstance(chunk, list)), columns)
+        return field_types_of((chunk for chunk in chunks if isinstance(chunk, list)), columns)
 
 
 def _chunks(part: RunFolder, start: int) -> Generator[_Chunk, None, None]:

@@ -43,7 +43,7 @@ def _value_at(fields: Record, path: str, decode: Callable[[Any], Any]) -> Any:
     return dig({head: decoded(fields[head])}, path) if head in fields else None
 
 
-def survey(chunks: Iterable[list[bytes]], columns: Columns) -> FieldTypes:
+def field_types_of(chunks: Iterable[list[bytes]], columns: Columns) -> FieldTypes:
     """The type of each field over all these lines."""
     types = FieldTypes(columns)
     for lines in chunks:

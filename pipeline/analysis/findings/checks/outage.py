@@ -59,7 +59,8 @@ def _numbered_failures(decisions: pl.LazyFrame) -> pl.DataFrame:
     """The failures, each with its number among its run's counted records (`seen`), and its run's totals."""
     counted = decisions.filter(pl.sql_expr(IS_COUNTED))
     records = counted.select("run_id", "position", broken=pl.sql_expr(IS_BROKEN)).collect()
-    totals = records.group_by("run_id").agg(records_in_run=pl.len(), failures_in_run=pl.col("broken").sum())
+    by_run = records.lazy().group_by("run_id")  # Streaming groups a long table several times as fast.
+    totals = by_run.agg(records_in_run=pl.len(), failures_in_run=pl.col("broken").sum()).collect(engine="streaming")
     seen = pl.int_range(pl.len())
     numbered = records.with_columns(seen=seen.over("run_id") if totals.height > 1 else seen)
     return numbered.filter("broken").join(totals, on="run_id", nulls_equal=True, maintain_order="left")
