@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pipeline import forks  # noqa: F401  It must be watching before any fork.
+from pipeline import forks  # noqa: F401  It has to register its hooks before any fork.
 from pipeline.errors import AdmitError, FailureLimitExceeded, Refused, Starved
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that reading processes and `admit --help` start without Polars.
-_HOMES = {
+_MODULE_OF = {
     "Batch": "pipeline.trainers.batch",
     "Gate": "pipeline.live.gate",
     "Policy": "pipeline.config.policy",
@@ -42,6 +42,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -38,21 +38,21 @@ def _allow_imports_from_the_working_folder() -> None:
 
 def _source_path(name: str) -> str | None:
     """The file that defines a function. None for a module that has no file, as in a notebook."""
-    home = name.rpartition(":")[0]
-    if home.endswith(".py"):
-        path = os.path.abspath(os.path.expanduser(home))
+    where = name.rpartition(":")[0]
+    if where.endswith(".py"):
+        path = os.path.abspath(os.path.expanduser(where))
         if not os.path.isfile(path):
-            raise Refused(f"{name}: the file {home} does not exist. Check its path.")
+            raise Refused(f"{name}: the file {where} does not exist. Check its path.")
         return path
-    if home in sys.modules:
-        return getattr(sys.modules[home], "__file__", None)
+    if where in sys.modules:
+        return getattr(sys.modules[where], "__file__", None)
     _allow_imports_from_the_working_folder()
     try:
-        found = find_spec(home)
+        found = find_spec(where)
     except ModuleNotFoundError:
         found = None
     if found is None:
-        raise Refused(f"{name}: there is no module {home}. Install it, or name a file, as in my_file.py:my_function.")
+        raise Refused(f"{name}: there is no module {where}. Install it, or name a file, as in my_file.py:my_function.")
     return found.origin if found.has_location else None
 
 
@@ -76,14 +76,14 @@ def _run_file(path: str, source: bytes) -> ModuleType:
 
 def load_function(name: str) -> Callable[[Any], Any]:
     """Import a user's function. Call it only for names that `Policy.refuse_unnamed_code` has let through."""
-    home, _, attribute = name.rpartition(":")
+    where, _, attribute = name.rpartition(":")
     path = _source_path(name)
     try:
-        module = _run_file(path, Path(path).read_bytes()) if path and home.endswith(".py") else import_module(home)
+        module = _run_file(path, Path(path).read_bytes()) if path and where.endswith(".py") else import_module(where)
     except (Exception, SystemExit) as error:
-        raise Refused(f"{name}: importing {home} raised {type(error).__name__}: {error}. Mend that file.") from error
+        raise Refused(f"{name}: importing {where} raised {type(error).__name__}: {error}. Mend that file.") from error
     function: Callable[[Any], Any] | None = getattr(module, attribute, None)
     if not callable(function):
         hint = did_you_mean(attribute, vars(module)) or " Check its name."
-        raise Refused(f"{name}: {home} has no function {attribute}.{hint}")
+        raise Refused(f"{name}: {where} has no function {attribute}.{hint}")
     return function

@@ -103,7 +103,7 @@ class Policy(Section):
 
     @field_validator("exclude_tasks")
     @classmethod
-    def _fix_the_path(cls, path: str | None) -> str | None:
+    def _make_absolute(cls, path: str | None) -> str | None:
         """A harness may change its working folder long after the policy was made."""
         return None if path is None else storage.absolute(path)
 

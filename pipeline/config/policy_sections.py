@@ -49,7 +49,7 @@ class Reading(Section):
 
     @field_validator("endings", mode="before")
     @classmethod
-    def _spell_reasons_one_way(cls, given: Any) -> Any:
+    def _normalise_reasons(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         return {code_of(str(reason)): ending for reason, ending in given.items()}

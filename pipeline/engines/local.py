@@ -1,4 +1,4 @@
-"""What runs the tasks of a pass over the input: the `Engine` protocol, and the one for this machine's cores."""
+"""`engine=local`: tasks run on this machine's cores."""
 
 import gc
 import os
@@ -7,33 +7,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Protocol, TypeVar
 
+from pipeline.engines.protocol import Result, Task
 from pipeline.errors import AdmitError
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-# Told what is being done, and how much of it is finished, from 0 to 1.
-Progress = Callable[[str, float], None]
 
 # Each worker holds some tens of megabytes, and a disk rarely feeds more of them.
 _MOST_WORKERS = 16
-
-
-class Engine(Protocol):
-    """Runs tasks side by side. A task and its result may have to be pickled."""
-
-    # How many tasks run at once.
-    workers: int
-
-    def map(
-        self, work: Callable[[Task], Result], tasks: Sequence[Task], *, in_python: bool = False
-    ) -> Iterator[Result]:
-        """Start all tasks now, and give their results in order. `in_python` work holds the interpreter's lock."""
-        ...
-
-    def close(self) -> None:
-        """Stop the workers, and give up any task that has not finished."""
 
 
 def _start_worker() -> None:

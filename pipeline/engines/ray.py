@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from pipeline.engines.local import Result, Task
+from pipeline.engines.protocol import Result, Task
 from pipeline.engines.ray_internals import without_metadata_lookup
 from pipeline.errors import AdmitError, Refused
 

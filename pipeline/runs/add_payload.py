@@ -7,9 +7,10 @@ from posixpath import basename
 import msgspec
 
 from pipeline import storage
-from pipeline.engines.local import LocalEngine, Progress
+from pipeline.engines.local import LocalEngine
+from pipeline.engines.protocol import Progress
 from pipeline.errors import FailureLimitExceeded, Refused
-from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds
+from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds_input
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder, open_folder
 from pipeline.runs.keys import run_key
@@ -81,7 +82,7 @@ def with_payload(run: RunFolder, out: str | None, progress: Progress) -> RunFold
     if out is None and storage.is_remote(run.path):
         raise Refused("A run in S3 is never changed. Say where the batches go, as in --out s3://bucket/winner")
     manifest = _asking_for_payload(run, out)
-    refuse_if_it_holds(out or run.path, (entry.path for entry in manifest.inputs))
+    refuse_if_it_holds_input(out or run.path, (entry.path for entry in manifest.inputs))
     with open_destination(out or run.path, progress) as destination:
         existing = destination.existing()
         if existing is not None and out is not None:

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import ceil
-from posixpath import basename
 
 import polars as pl
 
 from pipeline import storage
 from pipeline.config.policy import Policy
-from pipeline.engines.local import Progress
+from pipeline.engines.protocol import Progress
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import RunFolder
 from pipeline.runs.format_1 import missing_columns
 from pipeline.runs.manifest import InputEntry, StoredFile
+from pipeline.runs.payload.plan import by_source
 from pipeline.sources import parquet
 from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.stages.columns import is_coded
 from pipeline.stages.decisions_table import decisions_table
 from pipeline.vocabulary import BYTE_COLUMNS
 
-_ROWS_A_FILE = 1 << 19
+_ROWS_PER_FILE = 1 << 19
 _MOST_WRITERS = 4
 # From about here on, what PyArrow saves in writing outweighs the time that it takes to import.
 _WORTH_PYARROW = 400_000
@@ -31,12 +31,12 @@ def write_decisions(table: pl.DataFrame, path: str) -> StoredFile:
     coded = [name for name, dtype in table.schema.items() if is_coded(dtype)]
     with storage.open_write(path) as file:
         if table.height < _WORTH_PYARROW:
-            worded = table.cast(dict.fromkeys(coded, pl.String))
-            worded.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
+            with_text = table.cast(dict.fromkeys(coded, pl.String))
+            with_text.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
         else:
             import pyarrow.parquet as pq
 
-            # It writes codes without spelling each one out. Without the Arrow schema, they are read back as text.
+            # It writes codes without making text of each. Without the Arrow schema, they are read back as text.
             pq.write_table(
                 table.to_arrow(),
                 file,
@@ -48,14 +48,14 @@ def write_decisions(table: pl.DataFrame, path: str) -> StoredFile:
                 # Rows, offsets and group numbers rise slowly, so their differences are quick to write and small.
                 column_encoding=dict.fromkeys(table.select(pl.selectors.integer()).columns, "DELTA_BINARY_PACKED"),
             )
-    return StoredFile(name=basename(path), records=table.height, bytes=storage.stat(path).size)
+    return StoredFile.at(path, table.height)
 
 
 def byte_columns(records: pl.DataFrame, inputs: Sequence[InputEntry]) -> pl.DataFrame:
     """`BYTE_COLUMNS`. They are null for a record that was read through a scratch file, or from a table."""
     if OFFSET not in records or records.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(BYTE_COLUMNS, pl.Int64)).clear(records.height)
-    in_place = pl.lit(pl.Series([entry.in_place for entry in inputs])).gather(pl.col("source").to_physical())
+    in_place = by_source([entry.in_place for entry in inputs], pl.Boolean)
     columns = zip((OFFSET, LENGTH), BYTE_COLUMNS, strict=True)
     return records.select(pl.when(in_place).then(own).cast(pl.Int64).alias(public) for own, public in columns)
 
@@ -71,10 +71,10 @@ def write_decision_files(
     """Write a job's decided records. Even with none there is a file, so that the columns are known."""
 
     def write(number: int) -> StoredFile:
-        part = records.slice(number * _ROWS_A_FILE, _ROWS_A_FILE)
+        part = records.slice(number * _ROWS_PER_FILE, _ROWS_PER_FILE)
         return write_decision_part(part, policy, inputs, names.path(number, "parquet"))
 
-    count = ceil(records.height / _ROWS_A_FILE) or 1
+    count = ceil(records.height / _ROWS_PER_FILE) or 1
     progress("Writing decisions", 0)
     files = []
     # PyArrow writes a file on one core.

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from pipeline import storage
-from pipeline.engines.local import Progress
+from pipeline.engines.protocol import Progress
 from pipeline.errors import AdmitError, Refused
 from pipeline.runs.file_names import FileNames
 from pipeline.runs.folder import (
@@ -28,7 +28,12 @@ from pipeline.storage import atomic
 _OWN_PREFIXES = (*(f"{subfolder}/part-" for subfolder in SUBFOLDERS), ".scratch-")
 
 
-def _foreign(path: str, name: str) -> Refused:
+def _refuse_if_file(path: str) -> None:
+    if os.path.isfile(path):
+        raise Refused(f"output.dir={path} is a file. Name a folder.")
+
+
+def _holds_other_file(path: str, name: str) -> Refused:
     if is_series(path):
         return Refused(
             f"output.dir={path} is a series, which is never replaced. "
@@ -51,19 +56,17 @@ class LocalDestination:
 
     def below(self, name: str) -> "LocalDestination":
         """The destination of a run inside this folder, under this folder's lock."""
-        if os.path.isfile(self.path):
-            raise Refused(f"output.dir={self.path} is a file. Name a folder.")
+        _refuse_if_file(self.path)
         return LocalDestination(f"{self.path}/{name}", self._work)
 
     def existing(self) -> RunFolder | None:
         """The run that is there now. Refuses if something else is."""
-        if os.path.isfile(self.path):
-            raise Refused(f"output.dir={self.path} is a file. Name a folder.")
+        _refuse_if_file(self.path)
         names = sorted(os.listdir(self.path)) if os.path.exists(self.path) else []
         if not names:
             return None
         if MANIFEST not in names:
-            raise _foreign(self.path, names[0])
+            raise _holds_other_file(self.path, names[0])
         return open_folder(self.path)
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
@@ -72,7 +75,7 @@ class LocalDestination:
         for found in sorted(Path(self.path).rglob("*")):
             name = found.relative_to(self.path).as_posix()
             if name not in own:
-                raise _foreign(self.path, name)
+                raise _holds_other_file(self.path, name)
 
     def file_names(self, subfolder: Subfolder, key: str) -> FileNames:
         """Where to write the files of one subfolder of the run with this key."""
@@ -110,7 +113,7 @@ class RemoteDestination:
             return open_folder(self.path)
         for name in self._names():
             if not name.startswith(_OWN_PREFIXES):
-                raise _foreign(self.path, name)
+                raise _holds_other_file(self.path, name)
         return None
 
     def refuse_unless_replaceable(self, run: RunFolder) -> None:
@@ -147,7 +150,7 @@ class RemoteDestination:
 Destination = LocalDestination | RemoteDestination
 
 
-def refuse_if_it_holds(path: str, inputs: Iterable[str]) -> None:
+def refuse_if_it_holds_input(path: str, inputs: Iterable[str]) -> None:
     """Refuse an output folder that has one of these inputs inside it."""
     inside = normal_path(path) + "/"
     for given in inputs:

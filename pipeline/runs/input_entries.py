@@ -1,11 +1,12 @@
 """A manifest's entries for its input files: making them, and telling from one whether its file has changed."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from pipeline import storage
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.errors import Refused
 from pipeline.runs.manifest import InputEntry
 from pipeline.sources import scan
@@ -62,6 +63,14 @@ def fingerprints_now(files: Sequence[InputFile], companions: Iterable[Sequence[s
     return list(map(fingerprint, files, scan.block_hashes(files, engine), companion_hashes))
 
 
+class _Doubtful(NamedTuple):
+    """A file that has to be hashed, since its stamp doesn't show that it is unchanged."""
+
+    entry: InputEntry
+    file: InputFile
+    stamp: str
+
+
 class InputCheck:
     """Refuses input that is no longer what a run was decided on. A file is hashed only if its stamp has changed."""
 
@@ -86,7 +95,7 @@ class InputCheck:
             raise self._changed(entry, "has changed")
         return now
 
-    def _is_known(self, entry: InputEntry, now: storage.Entry, stamp: str) -> bool:
+    def _is_known_unchanged(self, entry: InputEntry, now: storage.Entry, stamp: str) -> bool:
         if entry.source not in self._checked:
             return stamp == entry.stamp and not entry.companions
         # A file that is being appended to has a new stamp all the time, so it is hashed just once.
@@ -95,17 +104,17 @@ class InputCheck:
     def check(self, entries: Iterable[InputEntry]) -> list[InputFile]:
         """These entries' files, once each is known to have the content that the run read."""
         files = []
-        doubtful: list[tuple[InputEntry, InputFile, str]] = []
+        doubtful: list[_Doubtful] = []
         for entry in entries:
             now = self._stat(entry)
             stamp = storage.strict_stamp(now.path, now.stamp)
             files.append(as_input_file(entry, now))
-            if not self._is_known(entry, now, stamp):
-                doubtful.append((entry, files[-1], stamp))
-        companions = (entry.companions for entry, _, _ in doubtful)
-        found = fingerprints_now([file for _, file, _ in doubtful], companions, self._engine)
-        for (entry, _, stamp), its_fingerprint in zip(doubtful, found, strict=True):
-            if its_fingerprint != entry.fingerprint:
-                raise self._changed(entry, "has changed")
-            self._checked[entry.source] = stamp
+            if not self._is_known_unchanged(entry, now, stamp):
+                doubtful.append(_Doubtful(entry, files[-1], stamp))
+        companions = (each.entry.companions for each in doubtful)
+        found = fingerprints_now([each.file for each in doubtful], companions, self._engine)
+        for each, its_fingerprint in zip(doubtful, found, strict=True):
+            if its_fingerprint != each.entry.fingerprint:
+                raise self._changed(each.entry, "has changed")
+            self._checked[each.entry.source] = each.stamp
         return files

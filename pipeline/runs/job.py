@@ -10,14 +10,15 @@ import msgspec
 from pipeline import storage
 from pipeline.config.package_data import package_data
 from pipeline.config.settings import Settings
-from pipeline.engines.local import Engine, LocalEngine, Progress
+from pipeline.engines.local import LocalEngine
+from pipeline.engines.protocol import Engine, Progress, no_progress
 from pipeline.errors import Refused
-from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds
+from pipeline.runs.destination import Destination, open_destination, refuse_if_it_holds_input
 from pipeline.runs.folder import RunFolder, normal_path
 from pipeline.runs.job_input import JobInput
 from pipeline.runs.keys import digest, run_key
 from pipeline.runs.manifest import InputEntry, Manifest
-from pipeline.runs.workspace import Workspace, no_progress
+from pipeline.runs.workspace import Workspace
 from pipeline.runs.writing import write_run
 from pipeline.sources.discovery import Discovery, discover, refuse_if_changed
 from pipeline.sources.excluded_tasks import excluded_tasks
@@ -27,7 +28,7 @@ from pipeline.sources.side_tables import find_files
 
 @dataclass(frozen=True)
 class Finished:
-    """A job's run."""
+    """The result of a job: its run, and whether the job wrote it."""
 
     run: RunFolder
     # The folder held this very run already.
@@ -41,7 +42,7 @@ class Finished:
 
 
 def default_folder(name: str, *identity: object) -> str:
-    """Named so that the same command finds its run again, and another command doesn't collide with it."""
+    """`runs/<name>-<hash of identity>`: the same command finds its run again, and another doesn't collide with it."""
     plain = "".join(letter for letter in name if letter.isalnum() or letter in "-_")
     return f"runs/{plain or 'run'}-{digest(*identity)[:8]}"
 
@@ -50,13 +51,13 @@ def with_paths(settings: Settings) -> Settings:
     """Settings with an input and an output. The sample stands in only when neither was given."""
     folder = settings.output.dir
     # The default name of a series outlasts a change of policy. Under a new name it would repeat every record.
-    changed = {"series": True} if settings.output.incremental else settings.result_settings()
+    identity = {"series": True} if settings.output.incremental else settings.result_settings()
     if settings.input.path is not None:
         paths = tuple(map(storage.absolute, settings.input.path))
-        folder = folder or default_folder(basename(paths[0]).partition(".")[0], changed, paths)
+        folder = folder or default_folder(basename(paths[0]).partition(".")[0], identity, paths)
     elif folder is None:
         paths = (str(package_data("sample") / "rollouts.jsonl"),)
-        folder = default_folder("sample", changed) if changed else "runs/sample"
+        folder = default_folder("sample", identity) if identity else "runs/sample"
     else:
         raise Refused("input.path is not set. Give the rollouts' file, folder or pattern, as in input.path=rollouts/")
     return settings.model_copy(
@@ -91,7 +92,7 @@ def find_input(*jobs: Settings) -> Discovery:
     for job in jobs:
         folder = str(job.output.dir)
         if storage.exists(normal_path(folder)):
-            refuse_if_it_holds(folder, (*paths, *(file.path for file in found.files)))
+            refuse_if_it_holds_input(folder, (*paths, *(file.path for file in found.files)))
     return found
 
 
@@ -154,7 +155,7 @@ def run_into(
     try:
         manifest = write_run(settings, job_input, destination)
     except Exception:
-        # Whatever went wrong, an input that moved is the likelier cause.
+        # Whatever went wrong, an input that changed is the likelier cause.
         refuse_if_changed(job_input.files)
         raise
     refuse_if_changed(job_input.files)

@@ -89,9 +89,8 @@ class JobInput:
 
     def _read(self) -> None:
         payload = any(job.output.payload for job in self._jobs)
-        tables: Iterable[pl.DataFrame]
         request = request_for_jobs(self._jobs)
-        tables = self._first_pass.tables(request, self.workspace, payload=payload)
+        tables: Iterable[pl.DataFrame] = self._first_pass.tables(request, self.workspace, payload=payload)
         measure_lists = {job.measures for job in self._jobs}
         if len(measure_lists) > 1:
             tables = list(tables)
@@ -108,17 +107,20 @@ class JobInput:
         logger.info("Read %s from %s", plural(records.height, "record"), plural(len(self.files), "file"))
 
     def dependencies(self, job: Settings) -> dict[str, str]:
-        """A hash of everything but its settings and rollouts that a job's result depends on, by name."""
+        """`dependencies_of` one of the jobs, with the grade files as they were when this was made."""
         return dependencies_of(job, self._grades)
 
     def entries_to_compare_with(self, earlier: RunFolder) -> list[InputEntry]:
-        """As much of `entries` as a key needs. Unread files are only hashed: `earlier` knows what else counts."""
+        """As much of `entries` as a key needs, without parsing the input if it has not been read yet.
+
+        Each file is then only hashed, together with the companion files that `earlier` lists for it.
+        """
         if self.entries:
             return self.entries
         unknown = InputEntry(source="", path="", bytes=0, fingerprint="", format="", records=0)
         known = {entry.source: entry for entry in earlier.manifest.inputs}
-        then = [known.get(file.source, unknown) for file in self.files]
-        companions = tuple(entry.companions for entry in then)
+        earlier_entries = [known.get(file.source, unknown) for file in self.files]
+        companions = tuple(entry.companions for entry in earlier_entries)
         if companions not in self._fingerprints:
             self.workspace.progress("Comparing the input with the existing run's", 0)
             self._fingerprints[companions] = fingerprints_now(self.files, companions, self.workspace.engine)
@@ -130,7 +132,9 @@ class JobInput:
                 fingerprint=fingerprint,
                 folder_fields=dict(file.folder_fields),
             )
-            for file, entry, fingerprint in zip(self.files, then, self._fingerprints[companions], strict=True)
+            for file, entry, fingerprint in zip(
+                self.files, earlier_entries, self._fingerprints[companions], strict=True
+            )
         ]
 
     @property

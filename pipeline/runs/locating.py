@@ -14,7 +14,7 @@ from pipeline.errors import Refused
 from pipeline.runs.first_pass import FirstPass, origin_of, request_for_jobs
 from pipeline.runs.input_entries import InputCheck
 from pipeline.runs.manifest import InputEntry
-from pipeline.runs.payload.plan import Plan, make_plan
+from pipeline.runs.payload.plan import Plan, by_source, make_plan
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.files import InputFile
 from pipeline.sources.importers import registry
@@ -42,7 +42,7 @@ class Locator:
         self._lock = threading.Lock()
         self._origins = [origin_of(entry) for entry in entries]
         # The files whose content was read into scratch files before this was made. They may change freely.
-        self._adopted: set[int] = set()
+        self._already_copied: set[int] = set()
         # Where the JSON records of converted files lie.
         self._offsets = _NO_OFFSETS.cast({"source": self._sources})
 
@@ -51,7 +51,7 @@ class Locator:
         return sorted(rows["source"].unique().cast(self._sources).to_physical())
 
     def _check_files(self, numbers: Iterable[int]) -> dict[int, InputFile]:
-        to_check = [number for number in numbers if number not in self._adopted]
+        to_check = [number for number in numbers if number not in self._already_copied]
         return dict(zip(to_check, self._check.check(self._entries[number] for number in to_check), strict=True))
 
     def check(self, rows: pl.DataFrame) -> None:
@@ -75,17 +75,19 @@ class Locator:
         for number, summary in summaries.items():
             self._origins[number] = origin_of(self._entries[number], summary)
 
-    def adopt(self, first_pass: FirstPass, records: pl.DataFrame) -> None:
+    def reuse_scratch_files(self, first_pass: FirstPass, records: pl.DataFrame) -> None:
         """Use the scratch files of a first pass that has just read `records`, in place of reading those files again."""
-        by_source = {file.source: summary for file, summary in zip(first_pass.files, first_pass.summaries, strict=True)}
+        summary_of = {
+            file.source: summary for file, summary in zip(first_pass.files, first_pass.summaries, strict=True)
+        }
         summaries = {
-            number: by_source[entry.source]
+            number: summary_of[entry.source]
             for number, entry in enumerate(self._entries)
-            if entry.source in by_source and not entry.in_place
+            if entry.source in summary_of and not entry.in_place
         }
         if summaries:
             self._add_converted(summaries, [records])
-            self._adopted.update(summaries)
+            self._already_copied.update(summaries)
 
     def _convert(self, files: Mapping[int, InputFile]) -> None:
         for entry in (self._entries[number] for number in files):
@@ -130,15 +132,12 @@ class Locator:
         """OFFSET, LENGTH and REWRITE. A record that is gone from its file is empty."""
         converted = self._rows_now(records).join(self._offsets, on=["source", "row"], how="left", maintain_order="left")
         length = pl.coalesce(converted[LENGTH], rows["byte_length"].cast(pl.UInt32))
+        is_json = by_source([not entry.is_table for entry in self._entries], pl.Boolean)
         return [
             pl.coalesce(converted[OFFSET], rows["byte_offset"]).fill_null(0),
             length.fill_null(0),
-            (pl.lit(rows["decision"] == "invalid") | (length.is_null() & self._is_json())).alias(REWRITE),
+            (pl.lit(rows["decision"] == "invalid") | (length.is_null() & is_json)).alias(REWRITE),
         ]
-
-    def _is_json(self) -> pl.Expr:
-        is_json = pl.Series([not entry.is_table for entry in self._entries])
-        return pl.lit(is_json).gather(pl.col("source").to_physical())
 
     def plan(self, rows: pl.DataFrame, *, added: bool) -> Plan:
         """The plan for these rows of decisions, in their order. With `added`, the records gain `ADDED_COLUMNS`."""

@@ -5,11 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from posixpath import basename
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
-from pipeline import __version__
+from pipeline import __version__, storage
 from pipeline.errors import Refused
 from pipeline.sources.files import NO_HINTS, ImportHints
 from pipeline.stages.totals import Caution, Totals
@@ -34,6 +35,11 @@ class StoredFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_batch: int | None = None
     last_batch: int | None = None
 
+    @classmethod
+    def at(cls, path: str, records: int) -> "StoredFile":
+        """The entry for a file that has just been written."""
+        return cls(name=basename(path), records=records, bytes=storage.stat(path).size)
+
 
 class StoredFiles(msgspec.Struct, frozen=True, kw_only=True):
     """The files of each of a run's subfolders, in order."""
@@ -42,7 +48,7 @@ class StoredFiles(msgspec.Struct, frozen=True, kw_only=True):
     admitted: tuple[StoredFile, ...] = ()
 
 
-class Payload(msgspec.Struct, frozen=True, kw_only=True):
+class PayloadLayout(msgspec.Struct, frozen=True, kw_only=True):
     """How `admitted/` holds the records."""
 
     format: PayloadFormat
@@ -162,7 +168,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     term_means: dict[str, float] = {}
     cautions: tuple[Caution, ...]
     # None if there is no `admitted/`.
-    payload: Payload | None
+    payload: PayloadLayout | None
     files: StoredFiles
     notes: tuple[str, ...]
     # Empty for a gate's spool.
@@ -186,10 +192,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         failure_causes: Sequence[FailureCause] = (),
         group_fields: Sequence[str] = (),
         files: StoredFiles | None = None,
-        payload: Payload | None = None,
+        payload: PayloadLayout | None = None,
         notes: Sequence[str] = (),
         inputs: Sequence[InputEntry] = (),
-        passed_over: Mapping[str, str] | None = None,
+        dependencies: Mapping[str, str] | None = None,
     ) -> "Manifest":
         """The manifest of decisions that were made just now, by a job or by a gate."""
         return cls(
@@ -206,7 +212,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             payload=payload,
             notes=tuple(notes),
             inputs=tuple(inputs),
-            passed_over=dict(passed_over or {}),
+            dependencies=dict(dependencies or {}),
+            passed_over={},
             **vars(totals),
         )
 

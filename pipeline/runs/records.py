@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import groupby
 from typing import NamedTuple, Self
 
 import polars as pl
 
 from pipeline import storage
-from pipeline.engines.local import LocalEngine, Progress
+from pipeline.engines.local import LocalEngine
+from pipeline.engines.protocol import Progress, no_progress
 from pipeline.errors import Refused
 from pipeline.runs.decisions import scan_decisions
 from pipeline.runs.file_names import FileNames
@@ -20,7 +20,7 @@ from pipeline.runs.locating import Locator
 from pipeline.runs.payload.admitted import Admitted, as_json_plan, write_admitted
 from pipeline.runs.payload.json_reading import read_chunks
 from pipeline.runs.payload.plan import FILE, Plan, in_batch_order
-from pipeline.runs.workspace import Workspace, no_progress
+from pipeline.runs.workspace import Workspace
 from pipeline.sources.json.text import parse
 from pipeline.sources.tasks import ROW
 from pipeline.vocabulary import ADDED_COLUMNS, BYTE_COLUMNS, Record, make_room
@@ -86,7 +86,7 @@ class RecordReader:
         return [parse(line) for chunk in read_chunks(plan) for line in chunk.lines()]
 
     def _table_records(self, plan: Plan) -> list[Record]:
-        """Each in its own file's types."""
+        """The records of a plan that lie in one table, in that table's own types."""
         from pipeline.runs.payload.row_groups import read_few
         from pipeline.runs.payload.table_reading import with_added_fields
 
@@ -104,10 +104,10 @@ class RecordReader:
         with self._locator.reading(rows):
             plan = self._locator.plan(rows, added=False)
             start = 0
-            for _, in_one_file in groupby(plan.rows[FILE]):
-                part = plan.part(plan.rows.slice(start, len(list(in_one_file))))
+            for count_in_file in plan.rows[FILE].rle().struct.field("len"):
+                part = plan.part(plan.rows.slice(start, count_in_file))
                 records += self._table_records(part) if part.tables else self._json_records(part)
-                start += part.rows.height
+                start += count_in_file
         found = dict(zip(distinct, records, strict=True))
         unreadable = {
             place for place, decision in zip(distinct, rows["decision"], strict=True) if decision == "invalid"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.config.settings import Settings
-from pipeline.engines.local import Progress
+from pipeline.engines.protocol import Progress
 from pipeline.errors import Refused
-from pipeline.runs.destination import LocalDestination, open_destination, refuse_if_it_holds
+from pipeline.runs.destination import LocalDestination, open_destination, refuse_if_it_holds_input
 from pipeline.runs.folder import REPORT, holds_a_run, normal_path, numbered_runs, open_folder
 from pipeline.runs.job import Finished, default_folder, engine_for, find_input, run_into, with_paths
 from pipeline.runs.job_input import JobInput
@@ -33,11 +33,11 @@ def _sweep_folder(jobs: Sequence[Settings]) -> str:
     return normal_path(jobs[0].output.dir or default_folder("sweep", [with_paths(job).output.dir for job in jobs]))
 
 
-def _into(folder: str, job: Settings) -> Settings:
+def _with_output_dir(folder: str, job: Settings) -> Settings:
     return with_paths(job).model_copy(update={"output": job.output.model_copy(update={"dir": folder})})
 
 
-def _surplus(folder: str, jobs: Sequence[Settings]) -> list[str]:
+def _surplus_jobs(folder: str, jobs: Sequence[Settings]) -> list[str]:
     """The jobs of an earlier, longer sweep. Left there, they would pass for this one's."""
     if holds_a_run(folder):
         raise Refused(f"output.dir={folder} holds a single run. Give the sweep a folder of its own.")
@@ -50,14 +50,14 @@ def _surplus(folder: str, jobs: Sequence[Settings]) -> list[str]:
 
 
 def _remove(path: str, jobs: Sequence[Settings], progress: Progress) -> None:
-    refuse_if_it_holds(path, (given for job in jobs for given in job.input.path or ()))
+    refuse_if_it_holds_input(path, (given for job in jobs for given in job.input.path or ()))
     with open_destination(path, progress) as destination:
         destination.refuse_unless_replaceable(open_folder(path))
         if isinstance(destination, LocalDestination):
             os.rename(path, destination.staging)  # In one step. What is left in staging is then cleared.
 
 
-def _run_here(
+def _run_in_this_process(
     jobs: Sequence[Settings], swept: Sequence[Mapping[str, str]], scratch: str, progress: Progress
 ) -> list[Finished]:
     """Jobs with the same `input` settings share one reading of it."""
@@ -87,11 +87,11 @@ def run_sweep(
 ) -> FinishedSweep:
     """Run those jobs that are not there already. `swept` has each one's varied settings, as they were typed."""
     folder = _sweep_folder(jobs)
-    jobs = [_into(f"{folder}/{number}", job) for number, job in enumerate(jobs)]
+    jobs = [_with_output_dir(f"{folder}/{number}", job) for number, job in enumerate(jobs)]
     with open_destination(folder, progress, shared_scratch=jobs[0].engine == "ray") as destination:
-        surplus = _surplus(folder, jobs)
+        surplus = _surplus_jobs(folder, jobs)
         scratch = destination.scratch
-        finished = launcher(jobs, scratch) if launcher else _run_here(jobs, swept, scratch, progress)
+        finished = launcher(jobs, scratch) if launcher else _run_in_this_process(jobs, swept, scratch, progress)
         for path in reversed(surplus):
             _remove(path, jobs, progress)
         if surplus or not all(job.repeated for job in finished):

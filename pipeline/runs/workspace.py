@@ -2,15 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
-from pipeline.engines.local import Engine, Progress
-
-Result = TypeVar("Result")
-
-
-def no_progress(stage: str, done: float) -> None:
-    """A `Progress` that shows nothing."""
+from pipeline.engines.protocol import Engine, Progress, Result, no_progress
 
 
 @dataclass(frozen=True)

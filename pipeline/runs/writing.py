@@ -25,7 +25,7 @@ def describe_outcome(
     """The manifest of a job's decisions, as yet without notes or files."""
     records = outcome.records
     totals = count_totals(records, settings)
-    manifest = Manifest.new(
+    return Manifest.new(
         key=run_key(settings, inputs, dependencies),
         settings=settings,
         status=outcome.status,
@@ -33,8 +33,9 @@ def describe_outcome(
         trips=outcome.trips,
         failure_causes=failure_causes(records.lazy().filter(IS_FAILURE)) if totals.failures else (),
         group_fields=list(group_fields(records, settings)) if records.height else (),
+        inputs=inputs,
+        dependencies=dependencies,
     )
-    return msgspec.structs.replace(manifest, inputs=tuple(inputs), dependencies=dependencies)
 
 
 def write_run(settings: Settings, job_input: JobInput, destination: Destination) -> Manifest:

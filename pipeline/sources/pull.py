@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import trajectory
 
-from pipeline.engines.local import Progress
+from pipeline.engines.protocol import Progress
 from pipeline.errors import AdmitError
 from pipeline.sources.json.text import encode, read_record
 from pipeline.vocabulary import NOT_READY, Record, code_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.sources.files import BLOCK, InputFile
 from pipeline.sources.json.files import scan_json
 from pipeline.sources.json.recognition import is_plain_lines

@@ -1,4 +1,4 @@
-"""Files on a local disk or in S3, behind the same few calls."""
+"""Files on a local disk or in S3, behind the same few calls. `s3` is imported late, since it needs an extra."""
 
 import io
 import os
@@ -6,8 +6,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate, islice
-from typing import IO, Any, NamedTuple, cast
+from itertools import accumulate
+from typing import IO, Any, NamedTuple
 
 from pipeline.errors import Refused
 
@@ -54,16 +54,12 @@ def refuse_url(path: str | os.PathLike[str]) -> None:
         raise Refused(f"{path} is a URL, and this file must be on a file system. Give a local path, and copy the file.")
 
 
-def _s3() -> Any:
-    from pipeline.storage import s3
-
-    return s3
-
-
 def stat(path: str) -> Entry:
     """A file's size and stamp. Raises FileNotFoundError if there is none."""
     if is_remote(path):
-        return cast(Entry, _s3().stat(path))
+        from pipeline.storage import s3
+
+        return s3.stat(path)
     found = os.stat(path)
     if is_folder_entry(path):
         return Entry(path, 0, str(found.st_ino))
@@ -101,14 +97,20 @@ def walk(
     With `empty_folders`, so does each empty local folder, with a slash at the end of its path.
     """
     if is_remote(folder):
-        for entry in _s3().walk(folder):
-            parts = entry.path[len(folder.rstrip("/")) :].split("/")[1:]
-            above = accumulate(parts[:-1], "{}/{}".format, initial=folder.rstrip("/"))
-            if not any(part.startswith(".") for part in parts) and not any(map(is_left_out, islice(above, 1, None))):
-                yield entry
-    else:
-        entries = _walk_local(folder, is_left_out, ())
-        yield from (entry for entry in entries if empty_folders or not is_folder_entry(entry.path))
+        return _walk_remote(folder.rstrip("/"), is_left_out)
+    entries = _walk_local(folder, is_left_out, ())
+    return (entry for entry in entries if empty_folders or not is_folder_entry(entry.path))
+
+
+def _walk_remote(folder: str, is_left_out: Callable[[str], bool]) -> Iterator[Entry]:
+    from pipeline.storage import s3
+
+    for entry in s3.walk(folder):
+        parts = entry.path.removeprefix(f"{folder}/").split("/")
+        is_hidden = any(part.startswith(".") for part in parts)
+        folders_between = ("/".join([folder, *parts[:depth]]) for depth in range(1, len(parts)))
+        if not is_hidden and not any(map(is_left_out, folders_between)):
+            yield entry
 
 
 def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[str, ...]) -> Iterator[Entry]:
@@ -135,7 +137,9 @@ def _walk_local(folder: str, is_left_out: Callable[[str], bool], above: tuple[st
 def open_raw(path: str) -> io.RawIOBase:
     """Open a file for reading, without a buffer."""
     if is_remote(path):
-        return cast(io.RawIOBase, _s3().Reader(path))
+        from pipeline.storage import s3
+
+        return s3.Reader(path)
     return io.FileIO(os.devnull if is_folder_entry(path) else path)
 
 
@@ -169,10 +173,18 @@ def read(path: str) -> bytes:
         return stream.read()
 
 
+def _create_raw(path: str) -> io.RawIOBase:
+    if is_remote(path):
+        from pipeline.storage import s3
+
+        return s3.Writer(path)
+    return io.FileIO(path, "w")
+
+
 @contextmanager
 def open_write(path: str) -> Iterator[IO[bytes]]:
     """Open a file for writing, in place of any that is there."""
-    with io.BufferedWriter(_s3().Writer(path) if is_remote(path) else io.FileIO(path, "w"), BUFFER) as stream:
+    with io.BufferedWriter(_create_raw(path), BUFFER) as stream:
         try:
             yield stream
         except Exception as error:

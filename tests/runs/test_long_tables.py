@@ -19,7 +19,7 @@ def test_a_long_table_is_decided_like_a_short_one(cli, monkeypatch):
     write_jsonl("in/b.jsonl", records[300:])
     cli("run", "input.path=in", "output.dir=short", *SETTINGS)
     limits = [(columns, "SLICE"), (groups, "SLICE"), (validation, "_LONG_TABLE")]
-    for module, name in (*limits, (decision_files, "_ROWS_A_FILE"), (decision_files, "_WORTH_PYARROW")):
+    for module, name in (*limits, (decision_files, "_ROWS_PER_FILE"), (decision_files, "_WORTH_PYARROW")):
         monkeypatch.setattr(module, name, 100)
     monkeypatch.setattr("pipeline.sources.scan._OPENING", 1 << 30)
     cli("run", "input.path=in", "output.dir=long", *SETTINGS)

@@ -156,3 +156,12 @@ def test_a_column_that_cannot_hold_its_folders_value_becomes_text(cli):
     write("in/day=2026-01-02/a.parquet", [record(day=date(2026, 1, 1)), record(day=None)])
     cli("run", "input.path=in", "output.dir=out")
     assert [each["day"] for each in admitted("out")] == ["2026-01-01", "2026-01-02"]
+
+
+@pytest.mark.parametrize("payload", ["true", "false"])
+def test_folders_whose_values_python_takes_for_equal_each_give_their_own(cli, payload):
+    for number, value in enumerate(["0", "0.0", "false"]):
+        write(f"in/noise={value}/a.jsonl", [record(0, task=str(number)), record(1, task=str(number))])
+    cli("run", "input.path=in", "output.dir=out", f"output.payload={payload}")
+    handed_over = [each for batch in open_run("out").batches() for each in batch.to_dicts()]
+    assert {each["task_id"]: repr(each["noise"]) for each in handed_over} == {"0": "0", "1": "0.0", "2": "False"}

@@ -9,7 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from pipeline.runs.file_names import FileNames
-from pipeline.runs.manifest import Payload, PayloadFormat, StoredFile
+from pipeline.runs.manifest import PayloadFormat, PayloadLayout, StoredFile
 from pipeline.runs.payload.json_reading import cut_by_bytes
 from pipeline.runs.payload.json_writing import write_json_lines
 from pipeline.runs.payload.plan import OutputFile, Plan
@@ -18,13 +18,13 @@ from pipeline.sources.field_types import FieldTypes
 from pipeline.vocabulary import make_room
 
 _JSON_FILE_BYTES = 96 << 20
-_MOST_FILES_A_TASK = 16
+_MOST_FILES_PER_TASK = 16
 
 
 class Admitted(NamedTuple):
     """What a manifest says of `admitted/`."""
 
-    payload: Payload | None
+    payload: PayloadLayout | None
     files: tuple[StoredFile, ...]
 
 
@@ -34,7 +34,7 @@ class _Started(NamedTuple):
     json_text_fields: Sequence[str] = ()
 
 
-def payload_format(plan: Plan, asked_for: str) -> PayloadFormat:
+def _payload_format(plan: Plan, asked_for: str) -> PayloadFormat:
     """What `output.format` comes to for this input: `auto` is Parquet if all of it is tables."""
     return "parquet" if asked_for == "parquet" or (asked_for == "auto" and plan.is_all_tables) else "jsonl"
 
@@ -55,8 +55,8 @@ def _tables_to_parquet(plan: Plan, names: FileNames, workspace: Workspace) -> _S
 
     engine = workspace.engine
     reading = TableReading(plan, read_footers(plan, engine))
-    files_a_task = min(ceil(len(reading.chunk_plans) / (2 * engine.workers)), _MOST_FILES_A_TASK)
-    readers = reading.readers(engine, workspace.scratch, files_a_task)
+    files_per_task = min(ceil(len(reading.chunk_plans) / (2 * engine.workers)), _MOST_FILES_PER_TASK)
+    readers = reading.readers(engine, workspace.scratch, files_per_task)
     results = engine.map(partial(write_chunks, names, codec_for(reading.row_groups)), readers)
     return _Started(len(readers), results, make_room(reading.types.json_text_fields))
 
@@ -84,8 +84,8 @@ def _start(plan: Plan, names: FileNames, format: PayloadFormat, workspace: Works
 
 def write_admitted(plan: Plan, names: FileNames, asked_for: str, workspace: Workspace) -> Admitted:
     """Write a plan's records as the files of `admitted/`, in the format that `output.format` asked for."""
-    format = payload_format(plan, asked_for)
+    format = _payload_format(plan, asked_for)
     started = _start(plan, names, format, workspace)
     results = workspace.reporting("Writing batches", started.results, started.tasks)
     files = tuple(file for its_files in results for file in its_files)
-    return Admitted(Payload(format=format, json_text_fields=tuple(started.json_text_fields)), files)
+    return Admitted(PayloadLayout(format=format, json_text_fields=tuple(started.json_text_fields)), files)

@@ -16,7 +16,7 @@ from pipeline.sources.tasks import LENGTH, OFFSET
 
 _CHUNK_BYTES = 24 << 20
 # Besides its text, a record in hand costs a few Python objects.
-_BYTES_A_RECORD = 400
+_BYTES_PER_RECORD = 400
 # Records this near one another are read together. A read that is saved is worth more over a network.
 _LOCAL_GAP = 1 << 14
 _REMOTE_GAP = 1 << 20
@@ -45,7 +45,7 @@ class Chunk(NamedTuple):
 
 def cut_by_bytes(plan: Plan, limit: int) -> list[Plan]:
     """Consecutive parts of a plan that each take about `limit` bytes to hold."""
-    return plan.cut(plan.rows[LENGTH] + _BYTES_A_RECORD, limit)
+    return plan.cut(plan.rows[LENGTH] + _BYTES_PER_RECORD, limit)
 
 
 def _buffer(size: int) -> memoryview:

@@ -31,12 +31,12 @@ def folder_members(plan: Plan) -> pl.Series:
     return pl.Series(map(_as_members, plan.folder_fields), dtype=pl.Binary).gather(plan.rows[FOLDER])
 
 
-def _checked(opened: Text, folder_fields: Mapping[str, object], *, adds_columns: bool) -> bytes:
+def _rewritten(unclosed: Text, folder_fields: Mapping[str, object], *, adds_columns: bool) -> bytes:
     """A record with the folder fields that it lacks, and with `input_` before any field that an added one would hide.
 
-    Like `opened`, the result has no closing brace. Values keep their text wherever they can.
+    Neither `unclosed` nor the result has its closing brace. Values keep their text wherever they can.
     """
-    text = bytes(opened) + b"}"
+    text = bytes(unclosed) + b"}"
     fields: Any
     dump: Callable[[Any], bytes]
     try:
@@ -50,7 +50,7 @@ def _checked(opened: Text, folder_fields: Mapping[str, object], *, adds_columns:
     lacked = {name: value for name, value in folder_fields.items() if dump(fields.get(name)) == b"null"}
     names = make_room(list(fields)) if adds_columns else list(fields)
     if fields and names == list(fields) and lacked.keys().isdisjoint(fields):
-        return bytes(opened) + _as_members(lacked)
+        return bytes(unclosed) + _as_members(lacked)
     return dump(dict(zip(names, fields.values(), strict=True)) | lacked)[:-1]
 
 
@@ -62,12 +62,13 @@ def line_pieces(plan: Plan, records: Sequence[Text]) -> list[Text]:
     else:
         endings = [b"}\n"] * len(records)
 
+    # Records and endings alternate, and assigning to slices saves a loop over them.
     pieces = [*records, *endings]
     pieces[::2] = records
     pieces[1::2] = list(map(bytes.__add__, folder_members(plan), endings)) if FOLDER in plan.rows else endings
     for position in positions_to_check(plan):
         folder_fields = plan.folder_fields[plan.rows[FOLDER][position]] if FOLDER in plan.rows else {}
-        record = _checked(records[position], folder_fields, adds_columns=plan.adds_columns)
+        record = _rewritten(records[position], folder_fields, adds_columns=plan.adds_columns)
         ending = endings[position]
         pieces[2 * position] = record
         pieces[2 * position + 1] = ending.removeprefix(b",") if record == b"{" else ending

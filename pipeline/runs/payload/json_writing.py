@@ -18,7 +18,7 @@ _SHORT = 1024
 # Each map holds a file open.
 _MOST_MAPS = 32
 # Touching one record can map 2 MB around it, which stays resident until it is given back.
-_RECORDS_A_WRITE = 128
+_RECORDS_PER_WRITE = 128
 
 
 def _are_short(plan: Plan) -> bool:
@@ -57,8 +57,8 @@ def _write_mapped(file: IO[bytes], plan: Plan, maps: dict[int, mmap.mmap]) -> No
     views = {number: memoryview(each) for number, each in maps.items()}
     ranges = plan.rows.select(FILE, OFFSET, end=pl.col(OFFSET) + pl.col(LENGTH)).iter_rows()
     pieces = line_pieces(plan, [views[number][start:end] for number, start, end in ranges])
-    for start in range(0, len(pieces), 2 * _RECORDS_A_WRITE):
-        storage.write_all(file, pieces[start : start + 2 * _RECORDS_A_WRITE])
+    for start in range(0, len(pieces), 2 * _RECORDS_PER_WRITE):
+        storage.write_all(file, pieces[start : start + 2 * _RECORDS_PER_WRITE])
         for each in maps.values():
             each.madvise(mmap.MADV_DONTNEED)
 

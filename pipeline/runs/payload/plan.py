@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from posixpath import basename
 from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
-from pipeline import storage
 from pipeline.config.policy_sections import Reading
 from pipeline.runs.manifest import StoredFile
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, ROW
@@ -39,13 +38,13 @@ class Origin:
 class Plan:
     """Records to read, in the order in which they are wanted."""
 
-    # FILE, with ROW for a table's record and OFFSET and LENGTH for a JSON one. Where any record needs them, also
-    # FOLDER, REWRITE and `ADDED_COLUMNS`.
+    # One row for each record: FILE, with ROW for a table's record and OFFSET and LENGTH for a JSON one. Where any
+    # record needs them, also FOLDER, REWRITE and `ADDED_COLUMNS`.
     rows: pl.DataFrame
-    # By FILE.
+    # The path of each FILE, and which of them are tables.
     paths: Mapping[int, str]
     tables: frozenset[int]
-    # By FOLDER.
+    # The fields that each FOLDER stands for.
     folder_fields: Sequence[Mapping[str, object]]
     # `input.columns`, which says what a field under another name holds.
     mapped_columns: Mapping[str, str | bool]
@@ -74,13 +73,9 @@ class Plan:
 
     def stored_at(self, path: str) -> StoredFile:
         """The manifest's entry for the file in `admitted/` to which this plan's records were written."""
-        return StoredFile(
-            name=basename(path),
-            records=self.rows.height,
-            bytes=storage.stat(path).size,
-            first_batch=self.rows["batch_id"][0],
-            last_batch=self.rows["batch_id"][-1],
-        )
+        batch_ids = self.rows["batch_id"]
+        file = StoredFile.at(path, self.rows.height)
+        return msgspec.structs.replace(file, first_batch=batch_ids[0], last_batch=batch_ids[-1])
 
 
 class OutputFile(NamedTuple):
@@ -90,7 +85,8 @@ class OutputFile(NamedTuple):
     path: str
 
 
-def _by_source(values: Sequence[int | None], dtype: type[pl.DataType] = pl.UInt32) -> pl.Expr:
+def by_source(values: Sequence[int | None], dtype: type[pl.DataType] = pl.UInt32) -> pl.Expr:
+    """For each record, the value of its input file. `source` is an Enum, whose codes are positions in `values`."""
     return pl.lit(pl.Series(values, dtype=dtype)).gather(pl.col("source").to_physical())
 
 
@@ -99,22 +95,23 @@ def make_plan(records: pl.DataFrame, origins: Sequence[Origin], reading: Reading
     paths = dict(enumerate(dict.fromkeys(origin.path for origin in origins if origin.path)))
     numbers: dict[str | None, int] = {path: number for number, path in paths.items()}
     tables = frozenset(numbers[origin.path] for origin in origins if origin.path and origin.is_table)
-    columns = {FILE: _by_source([numbers.get(origin.path) for origin in origins])}
+    columns = {FILE: by_source([numbers.get(origin.path) for origin in origins])}
     if tables:
-        columns[ROW] = (_by_source([origin.first_row for origin in origins]) + pl.col("row") - 1).cast(pl.UInt32)
+        columns[ROW] = (by_source([origin.first_row for origin in origins]) + pl.col("row") - 1).cast(pl.UInt32)
 
-    field_sets = [tuple(origin.folder_fields.items()) for origin in origins]
-    set_numbers = {fields: number for number, fields in enumerate(dict.fromkeys(field_sets))}
-    if any(field_sets):
-        columns[FOLDER] = _by_source([set_numbers[fields] for fields in field_sets])
+    # Compared as text, since Python takes 0, 0.0 and false for equal.
+    field_sets = {repr(origin.folder_fields): origin.folder_fields for origin in origins}
+    if any(field_sets.values()):
+        set_numbers = {text: number for number, text in enumerate(field_sets)}
+        columns[FOLDER] = by_source([set_numbers[repr(origin.folder_fields)] for origin in origins])
     if any(origin.has_added_fields for origin in origins):
-        may_have_them = _by_source([origin.has_added_fields for origin in origins], pl.Boolean)
+        may_have_them = by_source([origin.has_added_fields for origin in origins], pl.Boolean)
         columns[REWRITE] = may_have_them | (pl.col(REWRITE) if REWRITE in records else False)
     if "batch_id" in records:
         columns |= {name: pl.col(name).cast(pl.Int64) for name in ("group_index", "batch_id")}
 
     rows = records.with_columns(**columns).drop("source", "row")
-    return Plan(rows, paths, tables, [dict(fields) for fields in set_numbers], reading.columns)
+    return Plan(rows, paths, tables, list(field_sets.values()), reading.columns)
 
 
 def in_batch_order(decided: pl.DataFrame) -> pl.DataFrame:

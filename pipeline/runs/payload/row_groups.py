@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.runs.payload.plan import FILE, Plan
 from pipeline.sources import parquet
 from pipeline.sources.parquet_files import RowGroup, record_batches, row_groups_of
@@ -50,28 +50,29 @@ def read_footers(plan: Plan, engine: Engine) -> dict[str, Footer]:
 
 def with_row_groups(rows: pl.DataFrame, row_groups: list[RowGroup]) -> pl.DataFrame:
     """Rows of a plan, each with its ROW_GROUP."""
+    # A file's number and a row's make one sortable number.
     starts = pl.Series([group.file * 2**32 + group.first_row for group in row_groups], dtype=pl.Int64)
     place = pl.col(FILE).cast(pl.Int64) * 2**32 + pl.col(ROW)
     return rows.with_columns((pl.lit(starts).search_sorted(place, side="right") - 1).alias(ROW_GROUP))
 
 
 def in_file_order(rows: pl.DataFrame, row_groups: list[RowGroup]) -> list[WantedRows]:
-    """Rows that have a ROW_GROUP, sorted by where they lie and cut into shares for one task each."""
+    """Rows that have a ROW_GROUP, sorted by where they lie and cut into parts for one task each."""
     wanted = rows.select(ROW_GROUP, ROW).with_row_index(POSITION).sort(ROW_GROUP, ROW)
-    shares: list[list[RowGroup]] = []
+    parts: list[list[RowGroup]] = []
     first_numbers = []
     size = 0
     for number in wanted[ROW_GROUP].unique(maintain_order=True):
         group = row_groups[number]
         size += group.size
-        if not shares or size > 8 * CHUNK_BYTES or group.file != shares[-1][0].file:
-            shares.append([])
+        if not parts or size > 8 * CHUNK_BYTES or group.file != parts[-1][0].file:
+            parts.append([])
             first_numbers.append(number)
             size = group.size
-        shares[-1].append(group)
+        parts[-1].append(group)
     starts = wanted[ROW_GROUP].search_sorted(pl.Series(first_numbers, dtype=pl.UInt32))
     edges = pairwise([*starts, wanted.height])
-    return [WantedRows(share, wanted[start:end]) for share, (start, end) in zip(shares, edges, strict=True)]
+    return [WantedRows(part, wanted[start:end]) for part, (start, end) in zip(parts, edges, strict=True)]
 
 
 def read_rows(path: str, first_row: int, count: int) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import polars as pl
 
 from pipeline import storage
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.runs.payload import row_groups
 from pipeline.runs.payload.plan import FOLDER, Plan
 from pipeline.runs.payload.row_groups import POSITION, ROW_GROUP, Footer, WantedRows
@@ -24,7 +24,7 @@ from pipeline.vocabulary import ADDED_COLUMNS, make_room
 
 _CHUNK = "@chunk"
 # What the plan and the added columns take for each row.
-_BYTES_A_ROW = 40
+_BYTES_PER_ROW = 40
 
 
 class TableChunk(NamedTuple):
@@ -142,7 +142,7 @@ class TableReading:
         self.row_groups = [group for footer in footers.values() for group in footer.row_groups]
         self.types = common_types(plan, footers)
         self._plan = replace(plan, rows=row_groups.with_row_groups(plan.rows, self.row_groups))
-        row_sizes = pl.Series([group.size // group.rows + _BYTES_A_ROW for group in self.row_groups])
+        row_sizes = pl.Series([group.size // group.rows + _BYTES_PER_ROW for group in self.row_groups])
         self.chunk_plans = self._plan.cut(row_sizes.gather(self._plan.rows[ROW_GROUP]), row_groups.CHUNK_BYTES)
         self._needs = [set(chunk.rows[ROW_GROUP].unique()) for chunk in self.chunk_plans]
 
@@ -171,9 +171,9 @@ class TableReading:
                 readers[piece.chunk].pieces.append(piece)
         return list(readers)
 
-    def readers(self, engine: Engine, scratch: str, chunks_a_reader: int) -> list[ChunkReader]:
+    def readers(self, engine: Engine, scratch: str, chunks_per_reader: int) -> list[ChunkReader]:
         """Readers for all the chunks, in order. Scattered rows are sorted into `scratch` first."""
         if not self._rows_lie_together():
             return self._sorted_readers(engine, scratch)
-        starts = range(0, len(self.chunk_plans), chunks_a_reader)
-        return [self._direct_reader(start, start + chunks_a_reader) for start in starts]
+        starts = range(0, len(self.chunk_plans), chunks_per_reader)
+        return [self._direct_reader(start, start + chunks_per_reader) for start in starts]

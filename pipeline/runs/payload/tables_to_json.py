@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from pipeline import storage
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.runs.payload import row_groups
 from pipeline.runs.payload.plan import FILE, Plan
 from pipeline.runs.payload.row_groups import POSITION, WantedRows
@@ -20,7 +20,7 @@ from pipeline.vocabulary import make_room
 class _Conversion(NamedTuple):
     wanted: WantedRows
     # Whether columns with the names of added ones are renamed.
-    makes_room: bool
+    renames_clashes: bool
     # The scratch file's number and path.
     file: int
     path: str
@@ -52,7 +52,7 @@ def _convert(task: _Conversion) -> pl.DataFrame:
     lengths: list[int] = []
     with storage.open_write(task.path) as file:
         for table, _ in row_groups.read_wanted(task.wanted):
-            if task.makes_room:
+            if task.renames_clashes:
                 table.columns = make_room(table.columns)
             lines = _json_lines(table)
             lengths += map(len, lines)
@@ -69,10 +69,10 @@ def with_tables_as_json(plan: Plan, engine: Engine, scratch: str) -> Plan:
         return plan
     groups = [group for footer in row_groups.read_footers(plan, engine).values() for group in footer.row_groups]
     positions = plan.rows[FILE].is_in(list(plan.tables)).arg_true()
-    shares = row_groups.in_file_order(row_groups.with_row_groups(plan.rows[positions], groups), groups)
+    parts = row_groups.in_file_order(row_groups.with_row_groups(plan.rows[positions], groups), groups)
     tasks = [
         _Conversion(wanted, plan.adds_columns, number, f"{scratch}/json-{number}")
-        for number, wanted in enumerate(shares, max(plan.paths) + 1)
+        for number, wanted in enumerate(parts, max(plan.paths) + 1)
     ]
     rows = plan.rows
     for moved in pl.concat(engine.map(_convert, tasks)).sort(POSITION).drop(POSITION):

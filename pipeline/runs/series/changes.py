@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from pipeline import storage
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.errors import Refused
 from pipeline.runs.manifest import InputEntry
 from pipeline.runs.series.moves import as_first_seen, as_growing, as_it_was, known_entries
@@ -126,11 +126,11 @@ class _Comparison:
 
 
 def find_changes(
-    found: Sequence[InputFile], known: Mapping[str, InputEntry], with_captures: Collection[str], engine: Engine
+    found: Sequence[InputFile], known: Mapping[str, InputEntry], unready_sources: Collection[str], engine: Engine
 ) -> Changes:
     """Compare the files that were found with those that are `known`. Refuses one whose earlier bytes have changed.
 
-    `with_captures` are the sources of records whose capture was not ready.
+    `unready_sources` are the files that have a record whose `status` was not ready.
     """
     comparison = _Comparison(engine)
     for file, entry in zip(found, known_entries(found, known, engine), strict=True):
@@ -139,8 +139,8 @@ def find_changes(
             if file.source in known:  # Its name is that of a file which now lies elsewhere.
                 raise _changed(file)
             comparison.read_whole(as_growing(file), again=False)
-        elif entry.source in with_captures and (entry.companions or entry.hints != file.hints):
-            # It is another file that says whether the capture is over, as a job's summary does for its trials.
+        elif entry.source in unready_sources and (entry.companions or entry.hints != file.hints):
+            # It is another file that says whether it is ready now, as a job's summary does for its trials.
             comparison.read_whole(as_first_seen(file, entry), again=True)
         elif entry.path == file.path and entry.stamp == storage.strict_stamp(file.path, file.stamp):
             continue

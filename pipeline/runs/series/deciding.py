@@ -1,4 +1,4 @@
-"""Deciding one call's records. The stages are those of any job; a series adds who waits, and numbers that go on."""
+"""Deciding one call's records. The stages are those of any job; a series adds waiting, and continues the numbering."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -29,13 +29,13 @@ class Decided(NamedTuple):
 
 def _prepare(as_read: pl.DataFrame, is_settled: pl.Expr, settings: Settings) -> pl.DataFrame:
     records = as_read.with_row_index(AS_READ)
-    is_capture = Pending().rejects(records)
-    if is_capture is not None and records.select(is_capture.fill_null(False).all()).item():
-        # So far there are only captures, which need not have the fields that a job otherwise insists on.
+    is_unready = Pending().rejects(records)
+    if is_unready is not None and records.select(is_unready.fill_null(False).all()).item():
+        # No record is ready yet, and only ready ones must have these fields.
         records = records.with_columns(field(records, name).alias(name) for name in ("reward", "termination_reason"))
     if "trajectory_id" not in records or not records.select(is_settled.any()).item():
         return prepare([records], settings.input)
-    # A record whose decision is settled must neither lose to a copy nor beat one, so it hides its id meanwhile.
+    # A record whose decision is settled must neither lose to a copy nor beat one, so its id is null during that step.
     hidden = pl.when(~is_settled).then("trajectory_id")
     records = records.with_columns(pl.col("trajectory_id").alias(_ID), trajectory_id=hidden)
     return prepare([records], settings.input).with_columns(trajectory_id=_ID).drop(_ID)
@@ -58,7 +58,7 @@ def _give_up(prepared: pl.DataFrame, is_given_up: pl.Expr) -> pl.DataFrame:
     )
 
 
-def _numbered_on(records: pl.DataFrame, numbers: NextNumbers) -> pl.DataFrame:
+def _continue_numbering(records: pl.DataFrame, numbers: NextNumbers) -> pl.DataFrame:
     """With numbers that follow those of earlier runs. A group that was left over keeps its `group_key`."""
     group_key = pl.col("group_key").cast(pl.Int64) + numbers.group_key
     if records[EARLIER_GROUP_KEY].count():
@@ -91,7 +91,7 @@ def decide_call(as_read: pl.DataFrame, given_up: Collection[str], history: Histo
     # The failure limit has seen the groups that were left over, and would otherwise count their failures twice.
     outcome = decide(hold_short_groups(prepared, settings), settings, pl.col(EARLIER_GROUP_KEY).is_null())
     numbers = history.last.next_numbers if history.last else NextNumbers()
-    records = _numbered_on(outcome.records, numbers)
+    records = _continue_numbering(outcome.records, numbers)
     return Decided(
         replace(outcome, records=records.filter(~pl.col(IS_FINAL)) if records[IS_FINAL].any() else records),
         left_waiting(as_read, records),

@@ -8,7 +8,7 @@ none of its files changes, the importers are not shown it.
 from collections.abc import Collection, Iterable, Sequence
 
 from pipeline.config.settings import Settings
-from pipeline.runs.destination import refuse_if_it_holds
+from pipeline.runs.destination import refuse_if_it_holds_input
 from pipeline.runs.keys import digest
 from pipeline.runs.manifest import InputEntry
 from pipeline.runs.series.history import History
@@ -75,7 +75,7 @@ class InputFinder:
     def find(self, settings: Settings) -> Discovery:
         """There may be no files: they may be deleted once they are done with, or not have been written yet."""
         paths = settings.input.path or ()
-        refuse_if_it_holds(self._history.folder, paths)
+        refuse_if_it_holds_input(self._history.folder, paths)
         return self._discover(paths, settings)
 
     def newly_settled(self, entries: Iterable[InputEntry], with_waiting: Collection[str]) -> dict[str, str]:

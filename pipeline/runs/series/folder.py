@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pipeline import storage
 from pipeline.errors import Refused
 from pipeline.runs.folder import RunFolder, Subfolder, holds_a_run, open_folder
-from pipeline.runs.manifest import InputEntry, Manifest, Payload, StoredFile, StoredFiles
+from pipeline.runs.manifest import InputEntry, Manifest, PayloadLayout, StoredFile, StoredFiles
 from pipeline.stages.totals import Totals
 
 # In S3 most of a request is waiting.
@@ -56,12 +56,12 @@ def final_decisions(run: RunFolder) -> list[StoredFile]:
     """The files that hold a run's decisions without those of waiting records, named from the run's folder."""
     copies = run.manifest.in_series.final_decisions
     return [
-        _named_from_above("series", copies[file.name]) if file.name in copies else _named_from_above("decisions", file)
+        _with_folder("series", copies[file.name]) if file.name in copies else _with_folder("decisions", file)
         for file in run.manifest.files.decisions
     ]
 
 
-def _named_from_above(folder: object, file: StoredFile) -> StoredFile:
+def _with_folder(folder: object, file: StoredFile) -> StoredFile:
     return replace(file, name=f"{folder}/{file.name}")
 
 
@@ -71,21 +71,21 @@ def _files_of_all(runs: Sequence[RunFolder]) -> StoredFiles:
     admitted: list[StoredFile] = []
     for number, run in enumerate(runs):
         if run is runs[-1]:
-            decisions += (_named_from_above(f"{number}/decisions", file) for file in run.manifest.files.decisions)
+            decisions += (_with_folder(f"{number}/decisions", file) for file in run.manifest.files.decisions)
         else:
-            decisions += (_named_from_above(number, file) for file in final_decisions(run))
-        admitted += (_named_from_above(f"{number}/admitted", file) for file in run.manifest.files.admitted)
+            decisions += (_with_folder(number, file) for file in final_decisions(run))
+        admitted += (_with_folder(f"{number}/admitted", file) for file in run.manifest.files.admitted)
     return StoredFiles(decisions=tuple(decisions), admitted=tuple(admitted))
 
 
-def _payload_of_all(manifests: Sequence[Manifest]) -> Payload | None:
+def _payload_of_all(manifests: Sequence[Manifest]) -> PayloadLayout | None:
     """None unless every admitted record has been copied, and in one format."""
     payloads = [manifest.payload for manifest in manifests if manifest.status == "ready"]
     written = [payload for payload in payloads if payload is not None]
     if len(written) < len(payloads) or len({payload.format for payload in written}) != 1:
         return None
     json_text_fields = dict.fromkeys(name for payload in written for name in payload.json_text_fields)
-    return Payload(format=written[0].format, json_text_fields=tuple(json_text_fields))
+    return PayloadLayout(format=written[0].format, json_text_fields=tuple(json_text_fields))
 
 
 def _manifest_of_all(runs: Sequence[RunFolder], inputs: dict[str, InputEntry]) -> Manifest:

@@ -6,7 +6,6 @@ order, then the second halves in the same order. A call reads 8 bytes for each e
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from posixpath import basename
 
 import numpy as np
 import polars as pl
@@ -25,7 +24,7 @@ from pipeline.stages.duplicates import identity_fields
 Hashes = NDArray[np.uint64]
 
 _HALF = np.dtype("<u8")
-_HASHES_A_READ = 1 << 18
+_HASHES_PER_READ = 1 << 18
 _LOCAL_READERS = 2
 
 
@@ -54,7 +53,7 @@ def write_identities(final: pl.DataFrame, path: str) -> StoredFile:
     with storage.open_write(path) as file:
         file.write(hashes[order, 0].tobytes())
         file.write(hashes[order, 1].tobytes())
-    return StoredFile(name=basename(path), records=len(hashes), bytes=hashes.nbytes)
+    return StoredFile.at(path, len(hashes))
 
 
 class _Search:
@@ -88,8 +87,8 @@ class _Search:
                     raise run.damaged(f"series/{stored.name} is cut off")
                 return halves
 
-            for start in range(0, stored.records, _HASHES_A_READ):
-                count = min(_HASHES_A_READ, stored.records - start)
+            for start in range(0, stored.records, _HASHES_PER_READ):
+                count = min(_HASHES_PER_READ, stored.records - start)
                 here, wanted = self._matches(read(start, count))
                 if len(here):
                     is_equal = read(stored.records + start, count)[here] == self._seconds[wanted]

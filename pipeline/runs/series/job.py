@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pipeline import storage
 from pipeline.config.settings import Settings
-from pipeline.engines.local import Progress
+from pipeline.engines.protocol import Progress
 from pipeline.runs.decisions import byte_columns, write_decision_files, write_decision_part
 from pipeline.runs.destination import Destination, local_destination, open_destination
 from pipeline.runs.file_names import FileNames
@@ -139,6 +139,7 @@ def _call(settings: Settings, history: History, destination: Destination, progre
         decided = decide_call(graded, new.given_up, history, settings)
         records = decided.outcome.records
         manifest = describe_outcome(decided.outcome, settings, new.entries, dependencies)
+        # Two runs may judge the same files under the same settings, so each key also covers the one before it.
         manifest = replace(manifest, key=digest(manifest.key, [run.manifest.key for run in history.runs[-1:]]))
         names = destination.file_names("decisions", manifest.key)
         decisions = write_decision_files(records, settings, new.entries, names, progress)

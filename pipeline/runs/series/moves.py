@@ -6,7 +6,7 @@ from functools import cache
 
 import xxhash
 
-from pipeline.engines.local import Engine
+from pipeline.engines.protocol import Engine
 from pipeline.runs.input_entries import fingerprints_now
 from pipeline.runs.manifest import InputEntry
 from pipeline.sources.files import InputFile

@@ -70,7 +70,7 @@ def _check_missing_files(
     return waiting.filter(~pl.col("source").is_in(replaced) | pl.col(IS_FINAL)), notes
 
 
-def _continued(entry: InputEntry, before: InputEntry) -> InputEntry:
+def _whole_file_entry(entry: InputEntry, before: InputEntry) -> InputEntry:
     """The entry of a whole file, from those of its new lines and of its earlier ones."""
     # If only one part lacked a folder field, the other has it.
     is_mixed = set(before.lacked_fields) != set(entry.lacked_fields)
@@ -93,7 +93,9 @@ def _entries_of_read_files(first_pass: FirstPass, records: pl.DataFrame, changes
         entry = entries[file.source]
         if entry.records and entry.is_plain_lines and not file.start:
             entries[file.source] = replace(entry, first_line=first_line_hash(file))
-    return entries | {source: _continued(entries[source], grown.before) for source, grown in changes.grown.items()}
+    return entries | {
+        source: _whole_file_entry(entries[source], grown.before) for source, grown in changes.grown.items()
+    }
 
 
 def _joined(tables: Sequence[pl.DataFrame], sources: Collection[str]) -> pl.DataFrame:
@@ -105,8 +107,8 @@ def read_new_input(found: Discovery, history: History, settings: Settings, works
     """Read what is new among the files that were found."""
     waiting = read_waiting(history.runs[-1]) if history.runs else _NO_RECORDS
     workspace.progress("Comparing the input with the series'", 0)
-    with_captures = _sources_of(waiting.filter(pl.col(WAITS).is_null()))
-    changes = find_changes(found.files, history.files, with_captures, workspace.engine)
+    unready_sources = _sources_of(waiting.filter(pl.col(WAITS).is_null()))
+    changes = find_changes(found.files, history.files, unready_sources, workspace.engine)
     waiting, given_up = _check_missing_files(waiting, history, changes, settings)
 
     first_pass = FirstPass(changes.to_read, settings)
@@ -117,25 +119,26 @@ def read_new_input(found: Discovery, history: History, settings: Settings, works
     refuse_if_changed(file for file in changes.to_read if not file.may_grow)
     seen = changes.touched | _entries_of_read_files(first_pass, read, changes)
 
-    parts = [waiting, read]
+    new_parts = [read]
     if changes.read_again:
         is_again = pl.col("source").cast(pl.String).is_in(list(changes.read_again))
         has_own_grades = settings.input.grades is None
         again = without_judged(
             read.filter(is_again), changes.read_again, waiting, history, has_own_grades=has_own_grades
         )
-        parts = [waiting.filter(~is_again | pl.col(IS_FINAL)), again.records, read.filter(~is_again)]
+        waiting = waiting.filter(~is_again | pl.col(IS_FINAL))
+        new_parts = [again.records, read.filter(~is_again)]
         seen |= {source: replace(seen[source], moved_rows=rows) for source, rows in again.moved_rows.items()}
 
-    needed = set().union(_sources_of(parts[0].filter(~pl.col(IS_FINAL))), *map(_sources_of, parts[1:]))
+    needed = _sources_of(waiting.filter(~pl.col(IS_FINAL))).union(*map(_sources_of, new_parts))
     entries = {source: entry for source, entry in (history.files | seen).items() if source in needed}
     locator = Locator(history.next_path, list(entries.values()), settings, workspace)
     if settings.output.payload:
-        locator.adopt(first_pass, read)
+        locator.reuse_scratch_files(first_pass, read)
     listed = {source for run in history.runs for source in run.manifest.passed_over}
     passed_over = found.passed_over | first_pass.passed_over
     return NewInput(
-        records=_joined(parts, [*entries, *sorted(_sources_of(parts[0]) - needed)]),
+        records=_joined([waiting, *new_parts], [*entries, *sorted(_sources_of(waiting) - needed)]),
         entries=list(entries.values()),
         other_entries=[entry for source, entry in seen.items() if source not in needed],
         given_up=list(given_up),

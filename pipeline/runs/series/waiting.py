@@ -3,8 +3,6 @@
 They are stored as they were read, before any rule saw them, so that their input need not be parsed again.
 """
 
-from posixpath import basename
-
 import polars as pl
 
 from pipeline import storage
@@ -17,7 +15,7 @@ from pipeline.stages.decisions import DECISION, decided_as
 from pipeline.stages.duplicates import identity_fields
 from pipeline.stages.groups import is_ungrouped, number_groups
 
-# For how many calls a ready record has waited for the rest of its group. Null for a capture that is not ready.
+# For how many calls a ready record has waited for the rest of its group. Null while its `status` is not ready.
 WAITS = "@waits"
 # For a group that was left over after the last full batch: the `group_key` that it had.
 EARLIER_GROUP_KEY = "@earlier_group_key"
@@ -40,10 +38,10 @@ def read_waiting(run: RunFolder) -> pl.DataFrame:
 
 def write_waiting(waiting: pl.DataFrame, path: str) -> StoredFile:
     """Store what `left_waiting` gave."""
-    worded = waiting.cast({name: pl.String for name, dtype in waiting.schema.items() if is_coded(dtype)})
+    with_text = waiting.cast({name: pl.String for name, dtype in waiting.schema.items() if is_coded(dtype)})
     with storage.open_write(path) as file:
-        worded.write_parquet(file)
-    return StoredFile(name=basename(path), records=waiting.height, bytes=storage.stat(path).size)
+        with_text.write_parquet(file)
+    return StoredFile.at(path, waiting.height)
 
 
 def hold_short_groups(prepared: pl.DataFrame, policy: Policy) -> pl.DataFrame:
@@ -77,10 +75,10 @@ def left_waiting(as_read: pl.DataFrame, decided: pl.DataFrame) -> pl.DataFrame:
     leftover_groups = decided.select(pl.col("group_key").filter(decided_as("remainder")).unique()).to_series()
     in_leftover_group = pl.col("group_key").is_in(leftover_groups.implode()).fill_null(False)
     kept = decided.filter(IS_WAITING | in_leftover_group)
-    is_capture = decided_as("pending") & ~pl.col(_IS_HELD)
+    is_unready = decided_as("pending") & ~pl.col(_IS_HELD)
     state = kept.select(
-        pl.when(~is_capture).then(pl.col(WAITS).fill_null(0)).alias(WAITS),
-        pl.when(in_leftover_group & ~is_capture).then("group_key").alias(EARLIER_GROUP_KEY),
+        pl.when(~is_unready).then(pl.col(WAITS).fill_null(0)).alias(WAITS),
+        pl.when(in_leftover_group & ~is_unready).then("group_key").alias(EARLIER_GROUP_KEY),
         (~IS_WAITING).alias(IS_FINAL),
     )
     return as_read[kept[AS_READ]].with_columns(state.cast(STATE))
