@@ -106,7 +106,7 @@ def kept_name(field: str) -> str:
     return f"input_{field}" if is_taken and field not in SCALAR_FIELDS else field
 
 
-def make_room(names: list[str]) -> list[str]:
+def prefix_added_names(names: list[str]) -> list[str]:
     """Input field names, with `input_` put before those that an added column would overwrite."""
     renamed = []
     for name in names:

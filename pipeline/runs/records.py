@@ -23,7 +23,7 @@ from pipeline.runs.payload.plan import FILE, Plan, in_batch_order
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.json.text import parse
 from pipeline.sources.tasks import ROW
-from pipeline.vocabulary import ADDED_COLUMNS, BYTE_COLUMNS, Record, make_room
+from pipeline.vocabulary import ADDED_COLUMNS, BYTE_COLUMNS, Record, prefix_added_names
 
 # The columns of decisions that it takes to read a record back.
 LOCATION_COLUMNS = ("source", "row", *BYTE_COLUMNS, "decision")
@@ -162,7 +162,7 @@ class RecordReader:
 
         no_rows = scan_decisions(self._run).select(*LOCATION_COLUMNS, *ADDED_COLUMNS).clear().collect()
         plan = self._locator.plan(no_rows, added=True)
-        return make_room(common_types(plan, read_footers(plan, self._workspace.engine)).json_text_fields)
+        return prefix_added_names(common_types(plan, read_footers(plan, self._workspace.engine)).json_text_fields)
 
     def copy(self, rows: pl.DataFrame, folder: str) -> list[str]:
         """Write what `stream` gives to JSON Lines or Parquet files in a local folder. Returns them, in order."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 import polars as pl
 
 from pipeline.errors import Refused
-from pipeline.sources.field_types import as_text
+from pipeline.sources.field_types import column_as_text
 from pipeline.sources.files import InputFile
 from pipeline.sources.request import Request
 from pipeline.sources.side_tables import find_files, read_tables
@@ -25,5 +25,7 @@ def _read(files: tuple[InputFile, ...]) -> pl.DataFrame:
     for part in read_tables(SETTING, files, Request({name: (name,) for name in _SCHEMA})):
         if "task_id" not in part:
             raise Refused(f"{SETTING}: {part['source'][0]} has no task_id column. Add one, with a task in each row.")
-        tasks.append(part.select(as_text(name, part.schema[name]).alias(name) for name in _SCHEMA if name in part))
+        tasks.append(
+            part.select(column_as_text(name, part.schema[name]).alias(name) for name in _SCHEMA if name in part)
+        )
     return pl.concat(tasks, how="diagonal").drop_nulls("task_id")

@@ -186,7 +186,7 @@ class FieldTypes:
 
 
 @lru_cache(maxsize=256)
-def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
+def column_as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """A column as plain text, as for an id or a word. Empty text and NaN are missing."""
     value = pl.col(name)
     if dtype.is_float():
@@ -205,7 +205,7 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
 
 
 def _value_as_text(value: Any) -> str | None:
-    """The text that `as_text` gives the same value in a column of its own type."""
+    """The text that `column_as_text` gives the same value in a column of its own type."""
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
     if isinstance(value, float):
@@ -259,7 +259,7 @@ def with_common_types(tables: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     conformed = []
     for table, schema in zip(tables, schemas, strict=True):
         casts = {
-            name: as_text(name, schema[name]) if dtype is None else pl.col(name).cast(dtype)
+            name: column_as_text(name, schema[name]) if dtype is None else pl.col(name).cast(dtype)
             for name, dtype in common.items()
             if name in schema and (dtype is None or schema[name] != dtype)
         }

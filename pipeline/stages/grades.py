@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from pipeline.errors import Refused
-from pipeline.sources.field_types import as_text
+from pipeline.sources.field_types import column_as_text
 from pipeline.sources.grades import SETTING, Grades
 from pipeline.sources.side_tables import refuse_unreadable_rows
 from pipeline.stages.columns import record_id, require
@@ -44,7 +44,7 @@ def _key_of(table: pl.DataFrame, fields: tuple[str, ...], *, is_records: bool) -
             parts.append(record_id(table).alias(column))
         else:
             require(table, column, "input.grades_key")
-            parts.append(as_text(column, table.schema[column]).alias(column))
+            parts.append(column_as_text(column, table.schema[column]).alias(column))
     return pl.when(pl.all_horizontal(part.is_not_null() for part in parts)).then(pl.struct(parts)).alias(_KEY)
 
 

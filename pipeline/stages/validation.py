@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from pipeline.sources.field_types import as_text, with_common_types
+from pipeline.sources.field_types import column_as_text, with_common_types
 from pipeline.stages.columns import FIELD_TYPES, WORD
 from pipeline.vocabulary import COMPONENT, HAS_TOKENS, ORDER, SCALAR_FIELDS
 
@@ -34,7 +34,7 @@ def as_number(name: str, dtype: pl.DataType) -> Typed:
         number = pl.col(name).cast(pl.Float64)
         misfit = None
     else:
-        text = as_text(name, dtype).str.strip_chars().str.to_lowercase()
+        text = column_as_text(name, dtype).str.strip_chars().str.to_lowercase()
         number = text.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
         misfit = number.is_null() & ~text.is_in(_NO_VALUE)
     return Typed(pl.when(number.is_finite()).then(number), misfit)
@@ -59,14 +59,14 @@ def _complaint(name: str, dtype: pl.DataType) -> pl.Expr:
         wanted = "a whole number"
     else:
         wanted = "a count of tokens"
-    return pl.format(f"{name} is not {wanted}: {{}}", as_text(name, dtype).str.head(80))
+    return pl.format(f"{name} is not {wanted}: {{}}", column_as_text(name, dtype).str.head(80))
 
 
 def _as_text_field(column: pl.Series) -> pl.Expr | None:
     """None if the column is right as it is."""
     name = column.name
     is_clean = column.dtype == pl.String and not (column == "").any()
-    text = pl.col(name) if is_clean else as_text(name, column.dtype)
+    text = pl.col(name) if is_clean else column_as_text(name, column.dtype)
     if name in _WORDS:
         return text.cast(WORD)
     if name in _REPEATED and len(column) > _LONG_TABLE:

@@ -14,7 +14,7 @@ from pipeline.trainers.records import BatchRecords, Columns
 from pipeline.trainers.records.dicts import DictRecords
 from pipeline.trainers.records.tables import TableRecords
 from pipeline.trainers.whole_batch import MeanOver, WholeBatch
-from pipeline.vocabulary import ADDED_COLUMNS, Record, make_room
+from pipeline.vocabulary import ADDED_COLUMNS, Record, prefix_added_names
 
 
 class Batch:
@@ -41,12 +41,12 @@ class Batch:
     ) -> "Batch":
         """A batch of records as a gate was given them. `added` has a row of the five added fields for each."""
         if isinstance(submitted, pl.DataFrame):
-            renamed = submitted.rename(dict(zip(submitted.columns, make_room(submitted.columns), strict=True)))
+            renamed = submitted.rename(dict(zip(submitted.columns, prefix_added_names(submitted.columns), strict=True)))
             return cls(batch_id, renamed.hstack(added) if renamed.width else added, columns)
         records = []
         for record, its_added in zip(submitted, added.iter_rows(named=True), strict=True):
             if not record.keys().isdisjoint(ADDED_COLUMNS):
-                record = dict(zip(make_room(list(record)), record.values(), strict=True))
+                record = dict(zip(prefix_added_names(list(record)), record.values(), strict=True))
             records.append(record | its_added)
         return cls(batch_id, records, columns)
 

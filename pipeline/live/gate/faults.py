@@ -13,7 +13,7 @@ import polars as pl
 from pipeline.config.expressions import Expression
 from pipeline.config.policy import Policy
 from pipeline.errors import Refused
-from pipeline.sources.field_types import as_text
+from pipeline.sources.field_types import column_as_text
 from pipeline.stages.columns import UNDECIDED
 from pipeline.stages.expressions import evaluate
 from pipeline.stages.validation import as_number
@@ -39,7 +39,7 @@ def _refusal(records: pl.DataFrame, expression: Expression) -> str | None:
 def _readings(column: pl.Series) -> list[pl.Series]:
     """A column as it is, and as each other type. A value that doesn't fit a type is null there."""
     table = column.to_frame()
-    text = table.select(as_text(column.name, column.dtype).alias(column.name)).to_series()
+    text = table.select(column_as_text(column.name, column.dtype).alias(column.name)).to_series()
     numbers = table.select(as_number(column.name, column.dtype).value.alias(column.name)).to_series()
     if (numbers == numbers.cast(pl.Int64, strict=False)).sum() == numbers.count():
         numbers = numbers.cast(pl.Int64)

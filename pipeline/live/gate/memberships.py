@@ -6,7 +6,7 @@ import polars as pl
 
 from pipeline.config.policy import Policy
 from pipeline.live.gate.group_tracker import GroupKey, Memberships, Readiness, digests
-from pipeline.sources.field_types import as_text
+from pipeline.sources.field_types import column_as_text
 from pipeline.stages import groups
 from pipeline.vocabulary import COUNT_FIELDS, IDENTITY
 
@@ -30,7 +30,7 @@ def _values(records: pl.DataFrame, name: str) -> list[Any]:
         return [None] * records.height
     column = records[name]
     if name not in COUNT_FIELDS and column.dtype != pl.String:
-        column = records.select(as_text(name, column.dtype)).to_series()
+        column = records.select(column_as_text(name, column.dtype)).to_series()
     return column.to_list()
 
 

@@ -15,7 +15,7 @@ from pipeline.runs.payload.json_writing import write_json_lines
 from pipeline.runs.payload.plan import OutputFile, Plan
 from pipeline.runs.workspace import Workspace
 from pipeline.sources.field_types import FieldTypes
-from pipeline.vocabulary import make_room
+from pipeline.vocabulary import prefix_added_names
 
 _JSON_FILE_BYTES = 96 << 20
 _MOST_FILES_PER_TASK = 16
@@ -58,7 +58,7 @@ def _tables_to_parquet(plan: Plan, names: FileNames, workspace: Workspace) -> _S
     files_per_task = min(ceil(len(reading.chunk_plans) / (2 * engine.workers)), _MOST_FILES_PER_TASK)
     readers = reading.readers(engine, workspace.scratch, files_per_task)
     results = engine.map(partial(write_chunks, names, codec_for(reading.row_groups)), readers)
-    return _Started(len(readers), results, make_room(reading.types.json_text_fields))
+    return _Started(len(readers), results, prefix_added_names(reading.types.json_text_fields))
 
 
 def _json_to_parquet(outputs: list[OutputFile], workspace: Workspace) -> _Started:

@@ -9,7 +9,7 @@ import polars as pl
 from pipeline.runs.payload.plan import FOLDER, Plan
 from pipeline.sources.json.text import encode, read_record
 from pipeline.sources.tasks import REWRITE
-from pipeline.vocabulary import ADDED_COLUMNS, make_room
+from pipeline.vocabulary import ADDED_COLUMNS, prefix_added_names
 
 Text = bytes | memoryview
 
@@ -48,7 +48,7 @@ def _rewritten(unclosed: Text, folder_fields: Mapping[str, object], *, adds_colu
     if not isinstance(fields, dict):
         return b"{"
     lacked = {name: value for name, value in folder_fields.items() if dump(fields.get(name)) == b"null"}
-    names = make_room(list(fields)) if adds_columns else list(fields)
+    names = prefix_added_names(list(fields)) if adds_columns else list(fields)
     if fields and names == list(fields) and lacked.keys().isdisjoint(fields):
         return bytes(unclosed) + _as_members(lacked)
     return dump(dict(zip(names, fields.values(), strict=True)) | lacked)[:-1]

@@ -20,7 +20,7 @@ from pipeline.sources.field_types import FieldTypes
 from pipeline.sources.folder_fields import add_to_table
 from pipeline.sources.parquet_files import RowGroup
 from pipeline.sources.tasks import ROW
-from pipeline.vocabulary import ADDED_COLUMNS, make_room
+from pipeline.vocabulary import ADDED_COLUMNS, prefix_added_names
 
 _CHUNK = "@chunk"
 # What the plan and the added columns take for each row.
@@ -57,7 +57,7 @@ def with_added_fields(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
         table = add_to_table(table, plan.folder_fields, plan.rows[FOLDER])
     if not plan.adds_columns:
         return table
-    renamed = table.rename(dict(zip(table.columns, make_room(table.columns), strict=True)))
+    renamed = table.rename(dict(zip(table.columns, prefix_added_names(table.columns), strict=True)))
     return renamed.hstack(plan.rows.select(ADDED_COLUMNS))
 
 

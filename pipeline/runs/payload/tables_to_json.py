@@ -14,7 +14,7 @@ from pipeline.runs.payload.plan import FILE, Plan
 from pipeline.runs.payload.row_groups import POSITION, WantedRows
 from pipeline.sources.tasks import LENGTH, OFFSET
 from pipeline.values import as_json
-from pipeline.vocabulary import make_room
+from pipeline.vocabulary import prefix_added_names
 
 
 class _Conversion(NamedTuple):
@@ -53,7 +53,7 @@ def _convert(task: _Conversion) -> pl.DataFrame:
     with storage.open_write(task.path) as file:
         for table, _ in row_groups.read_wanted(task.wanted):
             if task.renames_clashes:
-                table.columns = make_room(table.columns)
+                table.columns = prefix_added_names(table.columns)
             lines = _json_lines(table)
             lengths += map(len, lines)
             file.write(lines.getbuffer())

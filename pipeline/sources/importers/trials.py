@@ -12,8 +12,9 @@ from typing import NamedTuple
 from pipeline import storage
 from pipeline.sources.companion_files import read_object
 from pipeline.sources.files import InputFile
-from pipeline.sources.importers.ids import run_id_from
+from pipeline.sources.importers.ids import is_uuid, run_id_from
 from pipeline.sources.importers.listing import Listing, first_bytes, folders_above, plain_name, whole_object
+from pipeline.sources.importers.protocol import Importer
 from pipeline.sources.json.text import CHUNK, encode
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Record
@@ -73,11 +74,29 @@ class TrialLayout:
         is_start = basename(claimed.path) == self.start_files[0] and self.is_start is not None
         return dirname(claimed.path) if is_start else next(named_as_trials)
 
+
+class TrialImporter(Importer):
+    """What the importers of such harnesses share. A subclass gives `name`, `layout` and `read`."""
+
+    layout: TrialLayout
+
+    def recognises(self, first: Record) -> bool:
+        """A trial's result, or a job's summary."""
+        return self.layout.is_trial(first) or self.layout.is_summary(first)
+
+    def holds_one_rollout(self, file: InputFile) -> bool:
+        """A trial's result does; a job's summary doesn't."""
+        return self.layout.begins_as_trial(file)
+
+    def is_global_id(self, trajectory_id: str) -> bool:
+        """These harnesses give each trial a UUID."""
+        return is_uuid(trajectory_id)
+
     def select(self, listing: Listing) -> None:
         """Have each trial read once, with its job's id: from its result, a summary or, lacking both, its folder."""
-        telling_names = {*_RESULT_NAMES, *self.job_ids, self.start_files[0]}
+        telling_names = {*_RESULT_NAMES, *self.layout.job_ids, self.layout.start_files[0]}
         if any(plain_name(file) in telling_names for file in listing.files):
-            _TrialSelection(self, listing).apply()
+            _TrialSelection(self.layout, listing).apply()
 
 
 class _Trial(NamedTuple):

@@ -10,12 +10,10 @@ from pipeline.conversations.sequences import TokenFields, token_fields
 from pipeline.conversations.tools import to_tools
 from pipeline.conversations.turns import SequenceBuilder
 from pipeline.conversations.usage import CallUsage, TokenCounts, from_sums, token_counts, total
-from pipeline.sources.files import InputFile
-from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, Unusable, convert_each
+from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Unusable, convert_each
 from pipeline.sources.importers.context import NO_RESULT
-from pipeline.sources.importers.ids import is_uuid
 from pipeline.sources.importers.rows import SourceRow, Termination, items_of
-from pipeline.sources.importers.trials import TrialLayout
+from pipeline.sources.importers.trials import TrialImporter, TrialLayout
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 from pipeline.wording import setting
@@ -70,26 +68,11 @@ class _AgentRun(NamedTuple):
         return [step for step in self.steps if atif.is_model_turn(step) and not atif.is_sidechain(step)]
 
 
-class Harbor(Importer):
+class Harbor(TrialImporter):
     """Reads trials' results, job summaries, and the folders of trials that have no result."""
 
     name = "harbor"
-
-    def recognises(self, first: Record) -> bool:
-        """A trial's result, or a job's summary."""
-        return _LAYOUT.is_trial(first) or _LAYOUT.is_summary(first)
-
-    def select(self, listing: Listing) -> None:
-        """Read each trial once, and pass over its logs."""
-        _LAYOUT.select(listing)
-
-    def holds_one_rollout(self, file: InputFile) -> bool:
-        """A trial's result does; a job's summary doesn't."""
-        return _LAYOUT.begins_as_trial(file)
-
-    def is_global_id(self, trajectory_id: str) -> bool:
-        """Harbor gives each trial a UUID."""
-        return is_uuid(trajectory_id)
+    layout = _LAYOUT
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
         """One record for a trial's file or folder, or one for each trial that a summary lists."""

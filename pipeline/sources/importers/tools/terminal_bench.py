@@ -9,12 +9,11 @@ from pipeline import storage
 from pipeline.conversations.chat import to_messages
 from pipeline.conversations.messages import Message, from_json_text, message
 from pipeline.conversations.usage import TokenCounts, from_sums
-from pipeline.sources.files import InputFile
-from pipeline.sources.importers import Converted, ImportContext, ImportedRow, Importer, Listing, convert_each
+from pipeline.sources.importers import Converted, ImportContext, ImportedRow, convert_each
 from pipeline.sources.importers.context import NO_RESULT
-from pipeline.sources.importers.ids import is_uuid, run_id_from
+from pipeline.sources.importers.ids import run_id_from
 from pipeline.sources.importers.rows import SourceRow, items_of
-from pipeline.sources.importers.trials import TrialLayout
+from pipeline.sources.importers.trials import TrialImporter, TrialLayout
 from pipeline.sources.request import dig
 from pipeline.vocabulary import Ending, Record
 
@@ -71,26 +70,11 @@ class _LastCall(NamedTuple):
     tokens: int | None
 
 
-class TerminalBench(Importer):
+class TerminalBench(TrialImporter):
     """Reads trials' results, run summaries, and the folders of trials that have no result."""
 
     name = "terminal_bench"
-
-    def recognises(self, first: Record) -> bool:
-        """A trial's result, or a run's summary."""
-        return _is_trial(first) or _is_summary(first)
-
-    def select(self, listing: Listing) -> None:
-        """Read each trial once, and pass over its logs."""
-        _LAYOUT.select(listing)
-
-    def holds_one_rollout(self, file: InputFile) -> bool:
-        """A trial's result does; a run's summary doesn't."""
-        return _LAYOUT.begins_as_trial(file)
-
-    def is_global_id(self, trajectory_id: str) -> bool:
-        """terminal-bench gives each trial a UUID."""
-        return is_uuid(trajectory_id)
+    layout = _LAYOUT
 
     def read(self, context: ImportContext) -> Iterator[ImportedRow]:
         """One record for a trial's file or folder, or one for each trial that a summary lists."""
