@@ -89,6 +89,11 @@ def test_a_repeated_run_says_that_an_earlier_version_made_it(cli):
     assert open_run("sweep/0").manifest["format_version"] == 1
 
 
+def test_a_differing_run_is_refused_with_the_earlier_version_as_a_possible_cause(cli):
+    stored("sweep", with_input=True)
+    assert "other settings, or one whose input an earlier version" in refusal(cli(*JOB, "batch.size=7"))
+
+
 def test_with_overwrite_a_repeated_run_is_decided_again_once(cli):
     stored("sweep", with_input=True)
     before = open_run("sweep/0").manifest
