@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pipeline.trainers.batch import Batch
     from pipeline.trainers.run import Run, open_run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdmitError",
     "Batch",
