@@ -60,7 +60,9 @@ def added_milliseconds(policy, folder, clock):
     tokenizer = tokenizer_for(["a", "b", "c", "d", "e", "f"])
     prompts = {"prompt": [[{"role": "user", "content": f"a b {n}"}] for n in range(512)], "level": range(512)}
     sizes = {"num_generations": GROUP_SIZE, "per_device_train_batch_size": ROLLOUTS, "max_completion_length": BUDGET}
-    config = trl.GRPOConfig(folder, max_steps=STEPS, gradient_checkpointing=False, **sizes, **ON_CPU)
+    config = trl.GRPOConfig(
+        folder, max_steps=STEPS, gradient_checkpointing=False, pad_to_multiple_of=None, **sizes, **ON_CPU
+    )
     trainer = Scripted(
         model_for(tokenizer),
         [correct, brief],

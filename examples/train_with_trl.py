@@ -55,6 +55,7 @@ def main() -> None:
         max_completion_length=16,
         learning_rate=1e-5,
         gradient_checkpointing=False,
+        pad_to_multiple_of=None,  # TRL would pad to 128 tokens, which only a GPU gains from.
         bf16=False,
         use_cpu=not torch.cuda.is_available(),
         save_strategy="no",

@@ -59,6 +59,7 @@ def make_trainer(folder, rewards=correct, *, replies=None, stock=False, groups=2
         "logging_steps": 1,
         "shuffle_dataset": False,
         "gradient_checkpointing": False,
+        "pad_to_multiple_of": 16,
         "optim": "sgd",
         "learning_rate": 1.0,
         "lr_scheduler_type": "constant",
