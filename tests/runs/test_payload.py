@@ -68,6 +68,23 @@ def test_json_to_parquet_loses_no_value(cli):
     assert {name: [json.loads(row[name]) for row in rows] for name in inexact} == inexact
 
 
+@pytest.mark.parametrize("changed", [0, 25, 59])
+def test_json_to_parquet_fits_a_record_unlike_the_first(cli, monkeypatch, changed):
+    monkeypatch.setattr(json_reading, "_CHUNK_BYTES", 2000)
+    monkeypatch.setattr("pipeline.runs.payload.json_to_parquet._FIRST_BYTES", 2000)
+    monkeypatch.setattr("pipeline.runs.payload.admitted._JSON_FILE_BYTES", 10_000)
+    monkeypatch.setattr("pipeline.engines.local.LocalEngine._executor", lambda self, in_python: self._threads)
+    records = [record(n % 2, token_ids=[n, 1], logprobs=[0, -1], note=n) for n in range(60)]
+    records[changed] |= {"logprobs": [-0.5, -1], "note": "text"}
+    records[changed - 8] |= {"rare": True}
+    write_jsonl("in.jsonl", records)
+    assert cli("run", "input.path=in.jsonl", "output.dir=out", "output.format=parquet").code == 0
+    assert manifest("out")["payload"]["json_text_fields"] == ["note"]
+    assert len({pq.read_schema(path) for path in Path("out/admitted").iterdir()}) == 1
+    found = [(row["token_ids"], row["logprobs"], json.loads(row["note"]), row["rare"]) for row in admitted("out")]
+    assert found == [(each["token_ids"], each["logprobs"], each["note"], each.get("rare")) for each in records]
+
+
 RICH = {
     "at": [datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)],
     "blob": [b"\xff\x00"],

@@ -1,6 +1,6 @@
 """JSON lines as a frame. Token lists go straight from their text to Polars, without a Python object for each token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -64,16 +64,6 @@ def _have_token_lists(lines: Sequence[bytes], types: FieldTypes) -> bool:
     return bool(lines and _token_lists([split_record(max(lines, key=len))], types))
 
 
-def observe_lines(types: FieldTypes, lines: Sequence[bytes]) -> None:
-    """Widen the types to fit these lines."""
-    if not _have_token_lists(lines, types):
-        types.observe(list(map(parse, lines)))
-        return
-    settled = set(types.json_text_fields)
-    records = [{name: value for name, value in split_record(line).items() if name not in settled} for line in lines]
-    types.observe(_with_stand_ins(records, _token_lists(records, types)))
-
-
 def _list_column(lists: list[JsonNumbers | None], dtype: Any) -> pl.Series:
     """The numbers of all the lists are read as one column of CSV, nearly three times as fast as JSON is."""
     import pyarrow as pa
@@ -87,14 +77,40 @@ def _list_column(lists: list[JsonNumbers | None], dtype: Any) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(list(offsets), numbers.to_series().to_arrow(), mask=is_null))
 
 
+class ParsedLines:
+    """Lines that are parsed once, both to be observed and to become a frame."""
+
+    def __init__(self, lines: Sequence[bytes], types: FieldTypes, unwanted: Collection[str] = ()) -> None:
+        """The `unwanted` fields are left out where that saves time."""
+        self._types = types
+        if _have_token_lists(lines, types):
+            records = [
+                {name: raw for name, raw in split_record(line).items() if name not in unwanted} for line in lines
+            ]
+            self._token_lists = _token_lists(records, types)
+            self._records = _with_stand_ins(records, self._token_lists)
+        else:
+            self._token_lists = {}
+            self._records = list(map(parse, lines))
+
+    def observe(self) -> None:
+        """Widen the types to fit the lines."""
+        self._types.observe(self._records)
+
+    def frame(self) -> pl.DataFrame:
+        """The lines, with a column for every known field. The types must have fitted them before they were parsed."""
+        table = self._types.frame(self._records)
+        for name, lists in self._token_lists.items():
+            column = _list_column(lists, table[name].dtype).alias(name)
+            table = table.with_columns(column if all(lists) else column.zip_with(column.is_not_null(), table[name]))
+        return table
+
+
+def observe_lines(types: FieldTypes, lines: Sequence[bytes]) -> None:
+    """Widen the types to fit these lines."""
+    ParsedLines(lines, types, unwanted=set(types.json_text_fields)).observe()
+
+
 def frame_of(lines: Sequence[bytes], types: FieldTypes) -> pl.DataFrame:
     """Lines that have been observed, with a column for every known field."""
-    if not _have_token_lists(lines, types):
-        return types.frame(list(map(parse, lines)))
-    records = list(map(split_record, lines))
-    token_lists = _token_lists(records, types)
-    table = types.frame(_with_stand_ins(records, token_lists))
-    for name, lists in token_lists.items():
-        column = _list_column(lists, table[name].dtype).alias(name)
-        table = table.with_columns(column if all(lists) else column.zip_with(column.is_not_null(), table[name]))
-    return table
+    return ParsedLines(lines, types).frame()
