@@ -72,8 +72,9 @@ class HashingReader(io.RawIOBase):
         return b"".join(block.digest() for block in self._hashes)
 
     def close(self) -> None:
-        """Close the file."""
-        self._file.close()
+        """Close the file. Python calls this even if opening it failed."""
+        if hasattr(self, "_file"):
+            self._file.close()
 
 
 def hash_blocks(span: Span) -> bytes:
