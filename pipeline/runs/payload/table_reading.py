@@ -84,7 +84,8 @@ class _FromRowGroups:
             # For each row group, how far its rows move between its file and the row groups end to end.
             shifts = heights.cum_sum() - heights - first_rows
             positions = plan.rows[ROW] + shifts.gather(needed.search_sorted(plan.rows[ROW_GROUP]))
-            table = pl.concat(decoded.values())[positions]
+            # Picking rows from one piece is so much faster that it pays for joining the pieces.
+            table = pl.concat(decoded.values(), rechunk=True)[positions]
             yield TableChunk(chunk_number, plan, with_added_fields(table, plan))
 
 
