@@ -15,6 +15,15 @@ EVERY_RULE = [
     "groups.by=[group_id]", "advantage.keep_in_baseline=[truncation,timeout]", "failure_limit.max_failures=1000000",
     "batch.max_tokens=400000", "batch.drop_last=true", "batch.shuffle_seed=1",
 ]  # fmt: skip
+# They leave nothing out and change no reward, so that the same bytes are copied.
+OWN_RULES = [
+    "rules.short=output_tokens <= 16384",
+    "rules.named=task_id like 'task_%'",
+    "rules.sane=coalesce(reward, 0) between -100 and 100",
+    "rules.fresh=policy_step >= 0",
+    "rules.formatted=reward_components.b = 1",
+    "reward.formula=reward * reward_components.b",
+]
 AXES = ("train_on_truncation", "train_on_timeout", "train_on_error", "train_on_zero_advantage", "batch.drop_last")
 
 
@@ -31,10 +40,11 @@ def rules():
     source = made("agent-with-rule-fields", with_rule_fields)
     runs = {
         "plain": admit_run(source),
+        "five own rules and a formula": admit_run(source, *OWN_RULES),
         "every rule but the shuffle": admit_run(source, *EVERY_RULE[:-1]),
         "every rule": admit_run(source, *EVERY_RULE),
     }
-    timings = side_by_side(runs, 7)
+    timings = side_by_side(runs, 5)
     show(
         ("agent 300000", "seconds", "times plain"),
         ((n, f"{t.seconds:.2f}", f"{t.seconds / timings['plain'].seconds:.2f}") for n, t in timings.items()),
@@ -86,7 +96,7 @@ def growth():
     rows = []
     for kind, usual in (("agent", 100_000), ("tokens", 100_000), ("narrow", 2_000_000)):
         for count in (usual, 10 * usual):
-            (timing,) = side_by_side({"admit": admit_run(source := workload(kind, count))}, 3).values()
+            (timing,) = side_by_side({"admit": admit_run(source := workload(kind, count))}, 1).values()
             rows.append((f"{kind} {count}", *(f"{x:.2f}" for x in (size_of(source) / 1e9, *timing))))
     shutil.rmtree(out := output_of("admit"))
     capped = timed(admit_run(source := workload("agent", 1_000_000))(out), preexec_fn=cap)

@@ -116,7 +116,7 @@ def compare(shape):
     # The script can't read past a bad line, so it gets the clean files. It doesn't shuffle either.
     clean = workload("agent", 100_000) if "bad lines" in shape else source
     commands = {"admit": ours, "polars": peer_run("polars", clean), "ledger": peer_run("ledger", clean)}
-    admit, polars, ledger = side_by_side(commands, 3).values()
+    admit, polars, ledger = side_by_side(commands, 1).values()
     speeds = (polars.seconds / admit.seconds, ledger.seconds / admit.seconds)
     figures = (size_of(source) / 1e9, admit.seconds, *speeds, admit.gigabytes, polars.gigabytes)
     return shape, *(f"{figure:.2f}" for figure in figures)
