@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from PIL import Image
 from pydantic import BaseModel
 
 from pipeline import Gate, Refused
@@ -83,7 +84,7 @@ def test_a_value_is_handed_over_as_it_came(cli, value, saved):
 
 
 def test_an_image_survives_a_restore(cli):
-    image = pytest.importorskip("PIL.Image").new("RGB", (2, 3), "teal")
+    image = Image.new("RGB", (2, 3), "teal")
     assert handed_over(image, saved=True) == image
 
 

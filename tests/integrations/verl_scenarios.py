@@ -14,6 +14,7 @@ import ray
 import torch
 import transfer_queue
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 from tensordict import TensorDict
 from verl.experimental.reward_loop import RewardLoopManager
@@ -35,6 +36,7 @@ HEALTHY = "right wrong wrong polite"
 
 
 def compose(*overrides):
+    GlobalHydra.instance().clear()  # An earlier test may have run `admit` in this process.
     with hydra.initialize_config_module("verl.trainer.config", version_base=None):
         return hydra.compose("ppo_trainer", [*SWITCH_ON, "actor_rollout_ref.rollout.n=4", *overrides])
 
