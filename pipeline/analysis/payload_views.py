@@ -15,28 +15,39 @@ _IS_ADMITTED = "decision = 'admitted'"
 _IN_BATCH_ORDER = "order by group_index, arrival"
 
 
-def _with_payload(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str:
-    """Join a query's rows to the records in these files, which are in the same order. `repeated` fields are in both."""
+def _with_payload(database: Database, run: RunFolder, decided: str, paths: list[str], repeated: set[str]) -> str | None:
+    """Join a query's rows to the records in these files, which are in the same order. `repeated` fields are in both.
+
+    None if the records have no field to add.
+    """
     payload = payload_table(database.connection, paths, database.scratch_folder())
     if payload is None:
-        return decided
+        return None
     taken = {column.lower() for column in database.columns}
     reading = run.manifest.config["input"]
     # `decisions` has these from somewhere else, so the record's own may differ.
     replaced = {*reading["columns"], *(["reward"] if reading["grades"] else [])}
     repeated = repeated | (set(SCALAR_FIELDS) - replaced) | (taken & set(reading["keep"]))
-    columns = ["decided.*"]
+    columns = []
     for field in database.connection.sql(f"from {payload}").columns:
         if field not in repeated:
             name = f"input_{field}" if field.lower() in taken else field
             columns.append(f"payload.{identifier(field)} as {identifier(name)}")
-    return f"select {', '.join(columns)} from {payload} payload positional join ({decided}) decided"
+    if not columns:
+        return None
+    return f"select decided.*, {', '.join(columns)} from {payload} payload positional join ({decided}) decided"
+
+
+def _admitted_decisions(database: Database, label: str, part: RunFolder) -> str:
+    return f"from ({database.decisions_of(label, part)}) where {_IS_ADMITTED}"
 
 
 def _from_admitted_files(database: Database, label: str, part: RunFolder) -> str:
     numbered = f"select *, row_number() over () as arrival from ({database.decisions_of(label, part)})"
     decided = f"select * exclude (arrival) from ({numbered} where {_IS_ADMITTED}) {_IN_BATCH_ORDER}"
-    return _with_payload(database, part, decided, database.local_files(part, "admitted"), set(ADDED_COLUMNS))
+    joined = _with_payload(database, part, decided, database.local_files(part, "admitted"), set(ADDED_COLUMNS))
+    # With nothing to join, millions of rows need not be sorted.
+    return joined or _admitted_decisions(database, label, part)
 
 
 def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequence[str], order: str) -> str:
@@ -51,14 +62,15 @@ def _from_input(database: Database, label: str, run: RunFolder, conditions: Sequ
     rows = database.connection.sql(f"select {', '.join(LOCATION_COLUMNS)} from {chosen}").pl()
     if rows.is_empty():
         return f"from {chosen}"
-    return _with_payload(database, run, f"from {chosen}", database.reader_of(run).copy(rows, str(folder)), set())
+    paths = database.reader_of(run).copy(rows, str(folder))
+    return _with_payload(database, run, f"from {chosen}", paths, set()) or f"from {chosen}"
 
 
 def _admitted(database: Database, label: str, part: RunFolder, conditions: Sequence[str]) -> str:
     if part.manifest.payload is not None:
         return _from_admitted_files(database, label, part)
     if not part.manifest.inputs:  # A gate's spool has no records to fetch.
-        return f"from ({database.decisions_of(label, part)}) where {_IS_ADMITTED}"
+        return _admitted_decisions(database, label, part)
     return _from_input(database, label, part, [_IS_ADMITTED, *conditions], _IN_BATCH_ORDER)
 
 
