@@ -170,3 +170,16 @@ def test_the_top_of_a_range_is_exactly_1():
     for count in (1, 3):
         table = admit([record(49)] * count, Policy(reward={"range": [0, 49]}, train_on_all_pass=False))
         assert table.select("training_reward", "decision").rows() == [(1, "all_pass")] * count
+
+
+@pytest.mark.parametrize(
+    ("rewards", "decision"),
+    [
+        ((1000, 1000.0009), "zero_advantage"),
+        ((1000, 1000.0011), "admitted"),
+        ((0, 0.9e-12), "zero_advantage"),
+        ((0, 1.1e-12), "admitted"),
+    ],
+)
+def test_a_group_is_flat_up_to_a_millionth_of_its_rewards(rewards, decision):
+    assert column("decision", list(map(record, rewards)), train_on_zero_advantage=False) == [decision] * 2
