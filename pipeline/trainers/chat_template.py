@@ -21,7 +21,9 @@ class Tokenizer(Protocol):
 
     chat_template: Any
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Text as tokens."""
+        ...
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         """The conversation as text or as tokens."""
