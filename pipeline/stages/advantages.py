@@ -34,12 +34,6 @@ def built_in_advantage(records: pl.DataFrame, policy: Policy) -> pl.Expr:
     return pl.when(~is_ungrouped(records, policy)).then(advantage) if estimator.needs_a_group else advantage
 
 
-def batch_order(records: pl.DataFrame) -> pl.Series:
-    """The positions of the admitted records, in the order in which trainers get them."""
-    admitted = records.select(pl.col("group_index").cast(pl.UInt32)).with_row_index("position").drop_nulls()
-    return admitted.sort("group_index", maintain_order=True)["position"]
-
-
 def _call_estimator(name: str, batch: pl.DataFrame) -> pl.Series:
     function = load_function(name)
     try:

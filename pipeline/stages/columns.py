@@ -40,6 +40,12 @@ def record_id(records: pl.DataFrame) -> pl.Expr:
     return pl.col("trajectory_id")
 
 
+def batch_order(records: pl.DataFrame) -> pl.Series:
+    """The positions of the admitted records, in the order in which trainers get them."""
+    admitted = records.select(pl.col("group_index").cast(pl.UInt32)).with_row_index("position").drop_nulls()
+    return admitted.sort("group_index", maintain_order=True)["position"]
+
+
 def by_word(column: str, look_up: Callable[[str], Any], dtype: pl.DataType) -> pl.Expr:
     """Look each word of an existing `WORD` column up once. Null stays null."""
     # The categories also hold the words of other tables that are alive, which does no harm.

@@ -10,7 +10,7 @@ from pipeline.config.policy import Policy
 from pipeline.config.policy_sections import Reading
 from pipeline.errors import Refused
 from pipeline.stages import advantages, batches, endings, failure_limit, groups, penalties, rewards
-from pipeline.stages.columns import UNDECIDED, WORD, derive, field, require
+from pipeline.stages.columns import UNDECIDED, WORD, batch_order, derive, field, require
 from pipeline.stages.decisions_table import decisions_table
 from pipeline.stages.duplicates import mark_duplicates
 from pipeline.stages.eligibility import screen
@@ -104,7 +104,7 @@ def _advantages_over_batches(records: pl.DataFrame, policy: Policy) -> pl.DataFr
     has_own_estimator = is_function(policy.advantage.estimator)
     if not (has_own_estimator or policy.advantage.whiten) or not records["batch_id"].count():
         return records
-    order = advantages.batch_order(records)
+    order = batch_order(records)
     admitted = records.select(name for name in ("batch_id", "advantage", "output_tokens") if name in records)[order]
     if has_own_estimator:
         own = advantages.users_advantages(decisions_table(records[order], policy), policy)

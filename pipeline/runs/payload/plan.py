@@ -11,6 +11,7 @@ import polars as pl
 from pipeline.config.policy_sections import Reading
 from pipeline.runs.manifest import StoredFile
 from pipeline.sources.tasks import LENGTH, OFFSET, REWRITE, ROW
+from pipeline.stages.columns import batch_order
 from pipeline.vocabulary import ADDED_COLUMNS
 
 # The number of the file that a record is copied from.
@@ -116,8 +117,7 @@ def make_plan(records: pl.DataFrame, origins: Sequence[Origin], reading: Reading
 
 def in_batch_order(decided: pl.DataFrame) -> pl.DataFrame:
     """The admitted among some decided records, in the order of `admitted/`."""
-    groups = decided.select(pl.col("group_index").cast(pl.UInt32)).with_row_index().drop_nulls()
-    return decided[groups.sort("group_index", maintain_order=True)["index"]]
+    return decided[batch_order(decided)]
 
 
 def columns_to_plan(decided: pl.DataFrame) -> pl.DataFrame:
